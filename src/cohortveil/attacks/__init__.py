@@ -1,0 +1,1 @@
+"""Attacks on a model. They see scores or functions, never the model itself."""

@@ -1,0 +1,22 @@
+"""All that an attack may know of a model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from cohortveil.arrays import BoolArray, FloatArray
+from cohortveil.cohort.cohort import Cohort
+
+Predict = Callable[[Cohort], FloatArray]
+"""The probability of a positive outcome for each record."""
+
+Refit = Callable[[Cohort, int], Predict]
+"""Train the target's recipe on other records, from a seed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """One fitted model's answers on every record of a cohort."""
+
+    members: BoolArray
+    """For each record, whether its patient was in the training set."""
+    risks: FloatArray

@@ -1,0 +1,1 @@
+"""Reading an extract into typed, coded columns."""

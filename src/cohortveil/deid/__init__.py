@@ -1,0 +1,1 @@
+"""De-identification: privacy criteria, search, releases and their risk."""

@@ -1,0 +1,17 @@
+"""The one way in which Python functions become machine code."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(**options: Any) -> Callable[[Function], Function]:
+    """`numba.njit`, cached on disk and without the GIL, that keeps the function's type."""
+
+    def compile_lazily(function: Function) -> Function:
+        return cast(Function, numba.njit(cache=True, nogil=True, **options)(function))
+
+    return compile_lazily

@@ -1,0 +1,1 @@
+"""Models with and without differential privacy, their accounting and their files."""

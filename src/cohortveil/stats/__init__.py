@@ -1,0 +1,1 @@
+"""Metrics and intervals that resample whole patients."""
