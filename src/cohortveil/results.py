@@ -1,0 +1,106 @@
+"""What a job hands back, and its stored form, `results.json`."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from html import escape
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cohortveil.errors import InputError
+from cohortveil.findings import Measure, Verdict
+from cohortveil.report.page import render
+
+if TYPE_CHECKING:
+    import polars as pl
+
+FORMAT = 1
+_COLUMNS = (
+    "strategy", "model", "analysis", "method", "unit", "group", "metric", "value", "low", "high",
+)  # fmt: skip
+
+
+@dataclass(frozen=True, repr=False)
+class Results:
+    """Verdicts, measures and provenance. They hold no patient's values."""
+
+    provenance: Mapping[str, Any]
+    verdicts: tuple[Verdict, ...]
+    measures: tuple[Measure, ...]
+    product: Any = field(default=None, compare=False)
+    """The released table or the trained model. None past a limit, and never stored."""
+
+    @property
+    def exceeded(self) -> tuple[str, ...]:
+        """A sentence for each limit that was not met."""
+        checks = self.select(analysis="limit")
+        return tuple(check.details["summary"] for check in checks if not check.details["met"])
+
+    def select(self, **wanted: Any) -> tuple[Measure, ...]:
+        """The measures whose columns have these values."""
+        return tuple(
+            measure
+            for measure in self.measures
+            if all(_row(measure).get(column) == value for column, value in wanted.items())
+        )
+
+    def to_frame(self) -> "pl.DataFrame":
+        """The measures as one tidy Polars frame."""
+        import polars as pl
+
+        figures = dict.fromkeys(("value", "low", "high"), pl.Float64)
+        rows = [_row(measure) for measure in self.measures]
+        return pl.from_dicts(rows, schema_overrides=figures, infer_schema_length=None, strict=False)
+
+    def to_json(self) -> str:
+        document = {
+            "format": FORMAT,
+            "provenance": self.provenance,
+            "verdicts": [vars(verdict) for verdict in self.verdicts],
+            "measures": [_row(measure) for measure in self.measures],
+        }
+        return json.dumps(document, ensure_ascii=False, allow_nan=False, indent=1)
+
+    def to_html(self) -> str:
+        """The report. It goes through the stored form, so it can show nothing else."""
+        return render(json.loads(self.to_json()))
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the report's styles apart from the notebook's.
+        return (
+            f'<iframe sandbox title="cohortveil report" srcdoc="{escape(self.to_html())}" '
+            'style="width:100%;height:48rem;border:0"></iframe>'
+        )
+
+    def __repr__(self) -> str:
+        command = self.provenance["command"]
+        return f"<Results of {command}: {len(self.verdicts)} verdicts, {len(self.measures)} measures>"
+
+
+def load_results(path: str | PathLike[str]) -> Results:
+    """Open a `results.json` of this or any earlier release."""
+    try:
+        document = json.loads(Path(path).read_bytes())
+        stored_format = document["format"]
+        if stored_format == FORMAT:
+            return Results(
+                document["provenance"],
+                tuple(
+                    Verdict(**{column.name: row[column.name] for column in fields(Verdict)})
+                    for row in document["verdicts"]
+                ),
+                tuple(_measure(row) for row in document["measures"]),
+            )
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is not a readable cohortveil results file.") from error
+    raise InputError(f"{path} has format {stored_format}, which needs a newer cohortveil.")
+
+
+def _row(measure: Measure) -> dict[str, Any]:
+    return {column: getattr(measure, column) for column in _COLUMNS} | dict(measure.details)
+
+
+def _measure(row: Mapping[str, Any]) -> Measure:
+    details = {column: value for column, value in row.items() if column not in _COLUMNS}
+    return Measure(**{column: row[column] for column in _COLUMNS}, details=details)

@@ -1,0 +1,73 @@
+"""Running independent tasks in this process, in worker processes or on a Dask cluster."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import TypeVar
+
+from cohortveil.errors import InputError, import_extra
+
+Key = TypeVar("Key", bound=Hashable)
+Result = TypeVar("Result")
+
+Progress = Callable[[str, int, int], object]
+"""Told a stage's name, its finished tasks and all its tasks."""
+
+_MOST_DEFAULT_WORKERS = 8  # each holds its own copy of the cohort
+_CONNECT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Where tasks run. Results never depend on it."""
+
+    count: int | None = None
+    scheduler: str | None = None
+    progress: Progress = lambda stage, done, total: None
+
+    def __post_init__(self) -> None:
+        if self.count is not None and self.count < 1:
+            raise InputError("The number of workers must be at least 1.")
+
+    def run(
+        self, stage: str, tasks: Mapping[Key, Callable[[], Result]]
+    ) -> Iterator[tuple[Key, Result]]:
+        """Each task's key and result, as they finish."""
+        import joblib
+
+        if not tasks:
+            return
+        self.progress(stage, 0, len(tasks))
+        with ExitStack() as stack:
+            count = self.count or min(joblib.cpu_count(), _MOST_DEFAULT_WORKERS)
+            if self.scheduler:
+                self._connect(stack)
+                count = -1
+            # max_nbytes=None: joblib would otherwise pass patient data through temporary files.
+            parallel = joblib.Parallel(
+                count, return_as="generator_unordered", max_nbytes=None, batch_size=1
+            )
+            calls = (joblib.delayed(_on_one_thread)(key, task) for key, task in tasks.items())
+            for done, finished in enumerate(parallel(calls), 1):
+                yield finished
+                self.progress(stage, done, len(tasks))
+
+    def _connect(self, stack: ExitStack) -> None:
+        import joblib
+
+        distributed = import_extra("distributed", "dask")
+        try:
+            stack.enter_context(distributed.Client(self.scheduler, timeout=_CONNECT_SECONDS))
+        except (OSError, ValueError) as error:
+            raise InputError(f"No Dask scheduler answers at {self.scheduler}.") from error
+        stack.enter_context(joblib.parallel_config("dask"))
+
+
+def _on_one_thread(key: Key, task: Callable[[], Result]) -> tuple[Key, Result]:
+    # The limit reaches only libraries that are loaded, and scikit-learn loads both BLAS and OpenMP.
+    import sklearn  # noqa: F401
+    from threadpoolctl import threadpool_limits
+
+    # Sums come out differently on different numbers of threads.
+    with threadpool_limits(1):
+        return key, task()
