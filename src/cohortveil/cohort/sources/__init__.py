@@ -1,0 +1,1 @@
+"""Readers for each kind of source. All of them give a `Table`."""

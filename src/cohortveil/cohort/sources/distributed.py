@@ -1,0 +1,92 @@
+"""Tables on Spark. Their cells are text, spelled as Polars would spell them."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import narwhals as nw
+import polars as pl
+
+from cohortveil.cohort import spark
+from cohortveil.cohort.engines import fetched
+from cohortveil.cohort.sources import files
+from cohortveil.cohort.sources.delimited import Layout, regular_layout
+from cohortveil.cohort.sources.packing import unpacked
+from cohortveil.cohort.sources.table import LINE, Table, Wanted, matched
+from cohortveil.cohort.spelling import as_text
+from cohortveil.errors import InputError
+
+_TEXT_ENDINGS = (".csv", ".tsv", ".txt")
+
+
+def from_spark(frame: Any, wanted: Wanted, origin: str = "the Spark frame") -> Table:
+    header = tuple(frame.columns)
+    return _selected(frame, header, wanted, origin)
+
+
+def _selected(frame: Any, header: tuple[str, ...], wanted: Wanted, origin: str) -> Table:
+    frame = frame.toDF(*(f"c{place}" for place in range(len(frame.columns))))
+    types = [kind for _, kind in frame.dtypes]
+    columns = []
+    for name, place in matched(header, wanted, origin).items():
+        if types[place].startswith(("array", "map", "struct")):
+            raise InputError(f"Column '{name}' of {origin} holds lists or objects, not values.")
+        columns.append(_as_text(spark.column(f"c{place}"), types[place]).alias(name))
+    return Table(nw.from_native(frame.select(columns)), header, origin)
+
+
+def _as_text(cells: Any, kind: str) -> Any:
+    functions, text = spark.functions, cells.cast("string")
+    if kind == "binary":
+        return functions.lower(functions.hex(cells))
+    if kind.startswith("timestamp"):
+        return functions.regexp_replace(text, r" 00:00:00(\.\d+)?$|\.\d+$", "")
+    if kind in ("float", "double"):
+        # Java writes 12345678.0 as 1.2345678E7, which would not do for an id.
+        whole = cells.try_cast("bigint")
+        text = functions.when(whole == cells, whole.cast("string")).otherwise(text)
+        return functions.when(~functions.isnan(cells), text)
+    return text
+
+
+def handed_over(table: Table, session: Any = None) -> Table:
+    """A table that only the driver can read, such as a workbook or a zip member."""
+    cells = fetched(table.frame)
+    text = pl.DataFrame([*map(as_text, cells.drop(LINE)), cells[LINE].cast(pl.Int64)])
+    return replace(table, frame=nw.from_native(spark.from_polars(text, session or spark.session())))
+
+
+def read_file(
+    path: Path, wanted: Wanted, member: str | None, encoding: str, session: Any = None
+) -> Table:
+    """Spark itself reads Parquet, and text files without title rows or irregular quotes."""
+    files.check_exists(path)
+    session = session or spark.session()
+    if path.is_dir() or path.suffix.lower() in files.PARQUET_ENDINGS:
+        return _read_parquet(path, wanted, session)
+    is_text = path.name.lower().removesuffix(".gz").endswith(_TEXT_ENDINGS)
+    if is_text and encoding == "utf-8" and not path.name.startswith(("_", ".")):
+        with unpacked(path, None) as (stream, name):
+            layout = regular_layout(stream, wanted, name)
+        if layout:
+            return _read_text(path, layout, wanted, session)
+    return handed_over(files.read_file(path, wanted, member, encoding), session)
+
+
+def _literal(path: Path) -> str:
+    """Spark takes a path as a pattern."""
+    return "".join("\\" + sign if sign in "*?[]{}\\" else sign for sign in str(path.resolve()))
+
+
+def _read_parquet(path: Path, wanted: Wanted, session: Any) -> Table:
+    # Polars reads no more than the schema here, and gives the messages for a faulty file.
+    files.read_file(path, (), None, "utf-8")
+    parts = files.parquet_files(path) if path.is_dir() else [path]
+    reader = session.read.option("basePath", str(path.resolve())) if path.is_dir() else session.read
+    return from_spark(reader.parquet(*map(_literal, parts)), wanted, path.name)
+
+
+def _read_text(path: Path, layout: Layout, wanted: Wanted, session: Any) -> Table:
+    schema = ", ".join(f"c{place} string" for place in range(len(layout.header)))
+    frame = session.read.csv(_literal(path), schema, layout.separator, header=True, escape='"')
+    return _selected(frame, layout.header, wanted, path.name)

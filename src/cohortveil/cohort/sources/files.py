@@ -1,0 +1,54 @@
+"""Files and folders, each sent to the reader that its name calls for."""
+
+from pathlib import Path, PurePath
+
+import polars as pl
+
+from cohortveil.cohort.sources.delimited import read_delimited
+from cohortveil.cohort.sources.packing import unpacked
+from cohortveil.cohort.sources.table import Table, Wanted, from_polars
+from cohortveil.errors import InputError, suggestion
+
+PARQUET_ENDINGS = (".parquet", ".pq")
+
+
+def check_exists(path: Path) -> None:
+    if not path.exists():
+        beside = (file.name for file in path.parent.iterdir()) if path.parent.is_dir() else ()
+        raise InputError(f"There is no file {path}.{suggestion(path.name, beside)}")
+
+
+def parquet_files(folder: Path) -> list[Path]:
+    """A folder's Parquet files, without those that writers mark as hidden or unfinished."""
+    return sorted(
+        file
+        for file in folder.rglob("*")
+        if file.is_file()
+        and file.suffix.lower() in PARQUET_ENDINGS
+        and not any(part.startswith(("_", ".")) for part in file.relative_to(folder).parts)
+    )
+
+
+def read_file(path: Path, wanted: Wanted, member: str | None, encoding: str) -> Table:
+    check_exists(path)
+    if path.is_dir():
+        if not (files := parquet_files(path)):
+            raise InputError(f"The folder {path} holds no Parquet files.")
+        return _read_parquet(files, wanted, path.name)
+    if path.suffix.lower() in PARQUET_ENDINGS:
+        return _read_parquet(path, wanted, path.name)
+    with unpacked(path, member) as (stream, name):
+        if PurePath(name).suffix.lower() in PARQUET_ENDINGS:
+            return _read_parquet(stream.read(), wanted, name)
+        return read_delimited(stream, wanted, encoding, name)
+
+
+def _read_parquet(files: Path | list[Path] | bytes, wanted: Wanted, origin: str) -> Table:
+    try:
+        scan = pl.scan_parquet(files, glob=False, hive_partitioning=isinstance(files, list))
+        return from_polars(scan, wanted, origin)
+    except (pl.exceptions.PolarsError, OSError):
+        raise InputError(
+            f"{origin} can't be read as Parquet. It may be cut short, or its files may differ "
+            "in their columns."
+        ) from None

@@ -1,0 +1,86 @@
+"""What every reader gives: the wanted columns of one table, and where each row came from."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+import narwhals as nw
+import polars as pl
+
+from cohortveil.cohort.engines import Frame
+from cohortveil.cohort.limits import LONGEST_CELL, MOST_COLUMNS
+from cohortveil.cohort.spelling import header_key
+from cohortveil.errors import InputError
+
+LINE = "__line"
+
+Wanted = Collection[str] | None
+"""The names of the columns to read, or None for all."""
+
+
+@dataclass(frozen=True)
+class Table:
+    frame: Frame = field(repr=False)
+    """The wanted columns that the table has, named as wanted. In memory, also `LINE`."""
+    header: tuple[str, ...]
+    origin: str
+    """The file or other source, in words for a message."""
+    counts: str = "row"
+    """What `LINE` counts."""
+
+
+def matched(header: Sequence[str], wanted: Wanted, origin: str) -> dict[str, int]:
+    """The place in the header of each wanted name that it has, in any letter case."""
+    if len(header) > MOST_COLUMNS:
+        raise InputError(f"{origin} has {len(header):,} columns. The limit is {MOST_COLUMNS:,}.")
+    places: dict[str, list[int]] = {}
+    for place, name in enumerate(header):
+        places.setdefault(header_key(name), []).append(place)
+    found = {}
+    for name in (name.strip() for name in header if name.strip()) if wanted is None else wanted:
+        alike = places.get(header_key(name), [])
+        alike = [place for place in alike if header[place].strip() == name] or alike
+        if len(alike) > 1:
+            # Without wanted names, the header may really be a patient's record.
+            which = "of the same name" if wanted is None else f"named '{name}'"
+            numbers = " and ".join(str(place + 1) for place in alike[:2])
+            raise InputError(f"{origin} has two columns {which}: {numbers}. Rename one.")
+        if alike:
+            found[name] = alike[0]
+    return found
+
+
+def header_row(rows: Sequence[Sequence[str]], wanted: Wanted) -> int:
+    """Which of a table's first rows is its header. Those above it are titles."""
+    keys = {header_key(name) for name in wanted or ()}
+    named = [len(keys.intersection(map(header_key, row))) for row in rows] if keys else [0]
+    if max(named):
+        return named.index(max(named))
+    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    return next(place for place, cells in enumerate(filled) if cells >= 0.7 * max(filled))
+
+
+def compact(columns: pl.LazyFrame, origin: str) -> pl.DataFrame:
+    """The columns in memory, once they are known to hold single values of bounded length."""
+    for name, dtype in columns.collect_schema().items():
+        if dtype.is_nested() or dtype == pl.Object:
+            raise InputError(f"Column '{name}' of {origin} holds lists or objects, not values.")
+    as_hex = pl.col(pl.Binary).bin.encode("hex")
+    table = columns.with_columns(as_hex, pl.col(pl.Null).cast(pl.String)).collect()
+    for cells in table.select(pl.col(pl.String)):
+        if (cells.str.len_bytes() > LONGEST_CELL).any():
+            raise InputError(
+                f"Column '{cells.name}' of {origin} has a cell above the limit of "
+                f"{LONGEST_CELL:,} bytes."
+            )
+    return table
+
+
+def numbered_rows(table: pl.DataFrame, header: Sequence[str], origin: str) -> Table:
+    return Table(nw.from_native(table.with_row_index(LINE, offset=1)), tuple(header), origin)
+
+
+def from_polars(frame: pl.LazyFrame, wanted: Wanted, origin: str) -> Table:
+    header = frame.collect_schema().names()
+    places = matched(header, wanted, origin)
+    columns = frame.select(pl.nth(place).alias(name) for name, place in places.items())
+    return numbered_rows(compact(columns, origin), header, origin)

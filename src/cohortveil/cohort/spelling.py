@@ -1,0 +1,58 @@
+"""Cells as text, and when two spellings mean the same."""
+
+import unicodedata
+from collections.abc import Sequence
+
+import narwhals as nw
+import polars as pl
+
+HIDDEN_LABEL = "*"
+OTHER_LABEL = "Other"
+
+_INVISIBLE = " \t\r\n\u00a0\u200b\u202f\u3000\ufeff"
+_WHOLE_FLOAT = r"^(-?[0-9]+)\.0$"
+
+
+def as_text(cells: pl.Series) -> pl.Series:
+    """Cells of any type as trimmed text. Empty cells and NaN become null."""
+    if cells.dtype.is_float():
+        return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    if cells.dtype == pl.Datetime:
+        return cells.dt.to_string("%Y-%m-%d %H:%M:%S").str.strip_suffix(" 00:00:00")
+    if cells.dtype == pl.Duration:
+        return as_text(cells.dt.total_days(fractional=True))
+    if cells.dtype.is_integer():
+        return cells.cast(pl.String)
+    return cells.cast(pl.String).str.strip_chars(_INVISIBLE).str.normalize("NFC").replace("", None)
+
+
+def keys_of(text: pl.Series) -> pl.Series:
+    """Text without its letter case, repeated spaces, or the `.0` that spreadsheets add."""
+    folded = as_text(text).str.to_lowercase().str.replace_all(r"\s+", " ")
+    return folded.str.replace(_WHOLE_FLOAT, "${1}")
+
+
+def among(text: pl.Series, choices: Sequence[str]) -> pl.Series:
+    """Which cells are one of `choices`, however they are spelled."""
+    wanted = keys_of(pl.Series(choices, dtype=pl.String))
+    return keys_of(text).is_in(wanted.implode()).fill_null(False)
+
+
+def present_text(cells: pl.Series, missing: Sequence[str]) -> pl.Series:
+    """`as_text`, with null for the study's missing markers."""
+    text = as_text(cells)
+    return text.set(among(text, missing), None) if missing else text
+
+
+def header_key(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).strip(_INVISIBLE).casefold().split())
+
+
+def id_text(column: str, missing: Sequence[str], exact: bool) -> nw.Expr:
+    """One spelling for each id, on any engine. Ids are too many to be handled as distinct values."""
+    trimmed = nw.col(column).cast(nw.String).str.strip_chars(_INVISIBLE)
+    folded = trimmed.str.to_uppercase()
+    is_whole_float = folded.str.contains(_WHOLE_FLOAT)
+    folded = nw.when(is_whole_float).then(folded.str.replace_all(r"\.0$", "")).otherwise(folded)
+    blanks = keys_of(pl.Series(missing, dtype=pl.String)).drop_nulls().str.to_uppercase()
+    return nw.when(~folded.is_in(["", *blanks])).then(trimmed if exact else folded)

@@ -1,0 +1,1 @@
+"""What each column type accepts, how it is spelled, and its coarser levels."""
