@@ -1,0 +1,1 @@
+"""Whether a model gives away who was in its training data."""

@@ -1,0 +1,42 @@
+"""Bounds that hold at any sample size and far into the tails, and the correction of p-values."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import betainccinv, betaincinv
+
+from cohortveil.arrays import FloatArray
+from cohortveil.stats.estimate import TAIL
+
+
+def binomial_bounds(
+    successes: ArrayLike, trials: ArrayLike, tail: float = TAIL
+) -> tuple[FloatArray, FloatArray]:
+    """Exact (Clopper-Pearson) bounds on a rate, each wrong with probability at most `tail`.
+
+    Counts may be fractions, such as a mean over runs. With no trials the bounds are 0 and 1.
+    """
+    hits = np.asarray(successes, dtype=np.float64)
+    misses = np.asarray(trials) - hits
+    low = np.where(hits > 0, betaincinv(hits, misses + 1, tail), 0.0)
+    high = np.where(misses > 0, betainccinv(hits + 1, misses, tail), 1.0)
+    return low, high
+
+
+def auroc_bounds(
+    auroc: ArrayLike, smaller_class: ArrayLike, tail: float = TAIL
+) -> tuple[FloatArray, FloatArray]:
+    """Bounds on an AUROC over independent patients, whatever the distribution of their scores.
+
+    An AUROC is an average of means of `smaller_class` independent comparisons (Hoeffding), so
+    its tails are at most e times those of that binomial (Bentkus). The same holds for the mean
+    of like runs, however much they depend on each other.
+    """
+    return binomial_bounds(np.multiply(auroc, smaller_class), smaller_class, tail / np.e)
+
+
+def benjamini_hochberg(p_values: FloatArray) -> FloatArray:
+    """For each test, the lowest false discovery rate at which it is a discovery."""
+    # Importing scipy.stats takes a good part of a second, and few commands need it.
+    from scipy.stats import false_discovery_control
+
+    return np.asarray(false_discovery_control(p_values))

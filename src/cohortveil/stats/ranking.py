@@ -1,0 +1,131 @@
+"""AUROC and AUPRC: the records are sorted once, and all resamples walk that order together."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cohortveil.arrays import BoolArray, FloatArray, IntArray
+from cohortveil.kernels import kernel
+from cohortveil.stats.bootstrap import Resampler
+from cohortveil.stats.estimate import Estimate
+
+
+def descending(scores: FloatArray) -> tuple[IntArray, IntArray]:
+    """The order from the highest score down, and the edges of its blocks of equal scores."""
+    order = np.argsort(-scores)
+    ordered = scores[order]
+    is_edge = np.ones(len(scores) + 1, dtype=bool)
+    is_edge[1:-1] = ordered[1:] != ordered[:-1]
+    return order, np.flatnonzero(is_edge)
+
+
+def auroc(
+    resampler: Resampler, patients: IntArray, labels: BoolArray, scores: FloatArray
+) -> Estimate:
+    """The chance that a positive record outscores a negative one. Ties count as half."""
+    order, edges = descending(scores)
+    patients, labels = patients[order], labels[order]
+    positives, negatives = _counts_down_to(edges, labels)
+    if not (positives[-1] and negatives[-1]):
+        return _undefined(resampler)
+    # The share of the other class that a record is ranked rightly against, as in DeLong's method.
+    sizes = np.diff(edges)
+    if_positive = 1 - (negatives[:-1] + negatives[1:]) / (2 * negatives[-1])
+    if_negative = (positives[:-1] + positives[1:]) / (2 * positives[-1])
+    value = float(if_positive @ np.diff(positives) / positives[-1])
+    slopes = np.where(
+        labels,
+        np.repeat((if_positive - value) / positives[-1], sizes),
+        np.repeat((if_negative - value) / negatives[-1], sizes),
+    )
+    starts = resampler.starts[patients]
+    replicates = _resampled_auroc(resampler.tape, starts, resampler.resamples, labels, edges)
+    return Estimate(value, replicates, np.bincount(patients, slopes, len(resampler.starts)))
+
+
+def auprc(
+    resampler: Resampler, patients: IntArray, labels: BoolArray, scores: FloatArray
+) -> Estimate:
+    """Average precision: the mean, over positive records, of the precision at their score."""
+    order, edges = descending(scores)
+    patients, labels = patients[order], labels[order]
+    positives, _ = _counts_down_to(edges, labels)
+    if not positives[-1]:
+        return _undefined(resampler)
+    sizes, flagged, found = np.diff(edges), edges[1:], np.diff(positives)
+    precision = positives[1:] / flagged
+    value = float(precision @ found / positives[-1])
+    # A record moves the precision at its own score and at every lower one.
+    gain = np.cumsum((found / flagged)[::-1])[::-1]
+    dilution = np.cumsum((found * precision / flagged)[::-1])[::-1]
+    slopes = labels * np.repeat(precision + gain - value, sizes) - np.repeat(dilution, sizes)
+    influence = np.bincount(patients, slopes / positives[-1], len(resampler.starts))
+    starts = resampler.starts[patients]
+    replicates = _resampled_auprc(resampler.tape, starts, resampler.resamples, labels, edges)
+    return Estimate(value, replicates, influence)
+
+
+def _counts_down_to(edges: IntArray, labels: BoolArray) -> tuple[IntArray, IntArray]:
+    positives = np.concatenate([[0], np.cumsum(labels)])[edges]
+    return positives, edges - positives
+
+
+def _undefined(resampler: Resampler) -> Estimate:
+    return Estimate(np.nan, np.full(resampler.resamples, np.nan), np.zeros(len(resampler.starts)))
+
+
+@kernel(error_model="numpy")
+def _resampled_auroc(
+    tape: NDArray[np.uint8], starts: IntArray, resamples: int, labels: BoolArray, edges: IntArray
+) -> FloatArray:
+    positives = np.zeros(resamples, np.int32)
+    negatives = np.zeros(resamples, np.int32)
+    pairs = np.zeros(resamples)
+    for block in range(len(edges) - 1):
+        first, end = edges[block], edges[block + 1]
+        if end - first == 1 and not labels[first]:
+            weights = tape[starts[first] :]
+            for resample in range(resamples):
+                negatives[resample] += weights[resample]
+                pairs[resample] += np.float64(weights[resample]) * positives[resample]
+            continue
+        tied = end - first > 1
+        before = (positives.copy(), negatives.copy()) if tied else (positives, negatives)
+        for record in range(first, end):
+            counts, weights = positives if labels[record] else negatives, tape[starts[record] :]
+            for resample in range(resamples):
+                counts[resample] += weights[resample]
+        if tied:
+            for resample in range(resamples):
+                above = 0.5 * (before[0][resample] + positives[resample])
+                pairs[resample] += above * (negatives[resample] - before[1][resample])
+    for resample in range(resamples):
+        pairs[resample] /= np.float64(positives[resample]) * negatives[resample]
+    return pairs
+
+
+@kernel(error_model="numpy")
+def _resampled_auprc(
+    tape: NDArray[np.uint8], starts: IntArray, resamples: int, labels: BoolArray, edges: IntArray
+) -> FloatArray:
+    flagged = np.zeros(resamples, np.int32)
+    positives = np.zeros(resamples, np.int32)
+    counted = np.zeros(resamples, np.int32)
+    area = np.zeros(resamples)
+    for block in range(len(edges) - 1):
+        has_positive = False
+        for record in range(edges[block], edges[block + 1]):
+            weights = tape[starts[record] :]
+            for resample in range(resamples):
+                flagged[resample] += weights[resample]
+            if labels[record]:
+                has_positive = True
+                for resample in range(resamples):
+                    positives[resample] += weights[resample]
+        if has_positive:
+            for resample in range(resamples):
+                precision = positives[resample] / max(flagged[resample], 1)
+                area[resample] += (positives[resample] - counted[resample]) * precision
+                counted[resample] = positives[resample]
+    for resample in range(resamples):
+        area[resample] /= positives[resample]
+    return area

@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from cohortveil.stats.bounds import auroc_bounds, benjamini_hochberg, binomial_bounds
+
+
+@given(hits=st.integers(0, 50), misses=st.integers(0, 5000))
+def test_binomial_bounds_match_scipy(hits, misses):
+    trials = max(hits + misses, 1)
+    expected = stats.binomtest(hits, trials).proportion_ci()
+    assert np.array(binomial_bounds(hits, trials)) == pytest.approx(expected, abs=1e-9)
+
+
+@pytest.mark.parametrize("truth", [0.4, 0.6, 0.9])
+@pytest.mark.parametrize("size", [3, 11, 200])
+@pytest.mark.parametrize("tail", [0.025, 1e-7])
+def test_auroc_bounds_hold_for_the_widest_distribution(truth, size, tail):
+    # Each member is above all non-members or below them all, so the AUROC is binomial.
+    wins = np.arange(size + 1)
+    low, high = auroc_bounds(wins / size, size, tail)
+    chances = stats.binom.pmf(wins, size, truth)
+    assert chances[low > truth].sum() <= tail
+    assert chances[high < truth].sum() <= tail
+
+
+def test_benjamini_hochberg_on_a_worked_case():
+    adjusted = benjamini_hochberg(np.array([0.04, 0.01, 0.5, 0.03]))
+    assert adjusted == pytest.approx([0.16 / 3, 0.04, 0.5, 0.16 / 3])
