@@ -1,1 +1,45 @@
 """De-identify health records, train private models, attack both and report what leaks."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from cohortveil.errors import InputError
+
+if TYPE_CHECKING:
+    from cohortveil.api import audit, deidentify, demo, predict, risk, run, train
+    from cohortveil.cohort.draft import draft_study as init
+    from cohortveil.cohort.synthetic import synthetic_records
+    from cohortveil.learn.budget import budget
+    from cohortveil.learn.estimator import PrivateClassifier
+    from cohortveil.learn.files import load_model
+    from cohortveil.results import Results, load_results
+    from cohortveil.study.file import load_study
+
+__all__ = [
+    "InputError", "PrivateClassifier", "Results", "audit", "budget", "deidentify", "demo", "init",
+    "load_model", "load_results", "load_study", "predict", "risk", "run", "synthetic_records",
+    "train",
+]  # fmt: skip
+
+# Names load on first use, which keeps `cohortveil --help` quick.
+_HOMES = {
+    "PrivateClassifier": "learn.estimator.PrivateClassifier",
+    "Results": "results.Results",
+    "budget": "learn.budget.budget",
+    "init": "cohort.draft.draft_study",
+    "load_model": "learn.files.load_model",
+    "load_results": "results.load_results",
+    "load_study": "study.file.load_study",
+    "synthetic_records": "cohort.synthetic.synthetic_records",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'cohortveil' has no attribute '{name}'")
+    module, _, attribute = _HOMES.get(name, f"api.{name}").rpartition(".")
+    return getattr(importlib.import_module(f"cohortveil.{module}"), attribute)
+
+
+def __dir__() -> list[str]:
+    return __all__

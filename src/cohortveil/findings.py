@@ -10,6 +10,9 @@ from cohortveil.settings import Unit
 SMALLEST_NAMED_GROUP = 11
 """No result names or describes a group of fewer patients than this."""
 
+SOURCE = "source"
+"""The `strategy` of rows about the table as it is."""
+
 VerdictOutcome = Literal["exposed", "not_detected", "undetermined"]
 
 

@@ -1,8 +1,9 @@
 """What a job hands back, and its stored form, `results.json`."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from html import escape
 from os import PathLike
 from pathlib import Path
@@ -15,6 +16,8 @@ from cohortveil.report.page import render
 if TYPE_CHECKING:
     import polars as pl
 
+    from cohortveil.learn.model import Model
+
 FORMAT = 1
 _COLUMNS = (
     "strategy", "model", "analysis", "method", "unit", "group", "metric", "value", "low", "high",
@@ -23,13 +26,19 @@ _COLUMNS = (
 
 @dataclass(frozen=True, repr=False)
 class Results:
-    """Verdicts, measures and provenance. They hold no patient's values."""
+    """Verdicts, measures and provenance. These three hold no patient's values."""
 
     provenance: Mapping[str, Any]
     verdicts: tuple[Verdict, ...]
     measures: tuple[Measure, ...]
-    product: Any = field(default=None, compare=False)
-    """The released table or the trained model. None past a limit, and never stored."""
+    model: "Model | None" = field(default=None, compare=False)
+    """The model that `train` made, unless a limit was exceeded."""
+    _make_table: Callable[[], Any] | None = field(default=None, compare=False)
+
+    @cached_property
+    def table(self) -> Any:
+        """The rows that `deidentify` released, as a Polars or Spark frame. None past a limit."""
+        return self._make_table() if self._make_table else None
 
     @property
     def exceeded(self) -> tuple[str, ...]:
@@ -75,7 +84,9 @@ class Results:
 
     def __repr__(self) -> str:
         command = self.provenance["command"]
-        return f"<Results of {command}: {len(self.verdicts)} verdicts, {len(self.measures)} measures>"
+        return (
+            f"<Results of {command}: {len(self.verdicts)} verdicts, {len(self.measures)} measures>"
+        )
 
 
 def load_results(path: str | PathLike[str]) -> Results:

@@ -17,13 +17,17 @@ _MOST_DEFAULT_WORKERS = 8  # each holds its own copy of the cohort
 _CONNECT_SECONDS = 10
 
 
+def unwatched(stage: str, done: int, total: int) -> None:
+    """Progress that nobody is shown."""
+
+
 @dataclass(frozen=True)
 class Workers:
     """Where tasks run. Results never depend on it."""
 
     count: int | None = None
     scheduler: str | None = None
-    progress: Progress = lambda stage, done, total: None
+    progress: Progress = unwatched
 
     def __post_init__(self) -> None:
         if self.count is not None and self.count < 1:

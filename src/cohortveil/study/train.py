@@ -1,0 +1,123 @@
+"""The `train` job: one model to hand out, entered in the ledger and audited."""
+
+import math
+import secrets
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from cohortveil.arrays import BoolArray
+from cohortveil.attacks.target import Predict, Scored
+from cohortveil.cohort.cohort import Cohort
+from cohortveil.findings import Findings, Measure
+from cohortveil.learn.files import write_model
+from cohortveil.learn.fit import fit, planned_guarantee
+from cohortveil.learn.ledger import BudgetExceeded, Ledger, Total
+from cohortveil.learn.model import Model
+from cohortveil.learn.onnx_export import write_onnx
+from cohortveil.learn.recipe import Recipe
+from cohortveil.output import Writer
+from cohortveil.settings import Unit
+from cohortveil.study.assessment import Assessment, fit_references
+from cohortveil.study.cost import Meter
+from cohortveil.study.extract import Extract, JobOutput
+from cohortveil.study.limits import all_met, gate, limit_row
+from cohortveil.study.training_record import TrainingRecord, measure_training
+from cohortveil.study.trial import probe
+
+
+def train_model(
+    extract: Extract, model: str, strategy: str, ledger: Path | None, onnx: bool
+) -> JobOutput:
+    study = extract.study
+    chosen, recipe = study.all_strategies[strategy], study.all_models[model]
+    notes = {"strategy": strategy, "model": model}
+    # Suppression, rare grouping and search look at other patients, which epsilon wouldn't cover.
+    cohort = replace(extract.cohort.collected().generalized(chosen.generalize), patient_ids=None)
+    members = _secret_coins(cohort.patient_count, 1 - study.study.held_back)[cohort.patients]
+
+    def audited_model() -> JobOutput:
+        fitted, findings = _fit_and_audit(extract, cohort, members, recipe)
+        findings = gate(findings.about(strategy, model), study.limits)
+        guarantee = fitted.guarantee.model_dump(mode="json") if fitted.guarantee else None
+        described = notes | {"guarantee": guarantee, "inputs": list(cohort.inputs)}
+        if not all_met(findings):
+            return JobOutput(findings, described)
+        writers: dict[str, Writer] = {"model.safetensors": partial(write_model, fitted)}
+        if onnx:
+            writers["model.onnx"] = partial(write_onnx, fitted)
+        return JobOutput(findings, described, writers, model=fitted)
+
+    if ledger is None:
+        return audited_model()
+    planned = planned_guarantee(recipe, cohort.take(members), study.study.unit)
+    book, limit = Ledger(ledger), study.limits.epsilon
+    try:
+        with book.reserve(model, planned, limit) as entry:
+            output = None
+            try:
+                output = audited_model()
+            finally:
+                if output is None or output.model is None:
+                    entry.cancel()
+    except BudgetExceeded as refusal:
+        refused = limit_row((strategy, model), "epsilon", limit, None, False, str(refusal))
+        output = JobOutput(Findings((refused,)), notes)
+    totals = _measure_totals(book.totals())
+    return replace(output, findings=Findings.merged([output.findings, totals]))
+
+
+def refit(recipe: Recipe, unit: Unit, cohort: Cohort, seed: int) -> Predict:
+    return fit(cohort, recipe, unit, seed).predict
+
+
+def _fit_and_audit(
+    extract: Extract, cohort: Cohort, members: BoolArray, recipe: Recipe
+) -> tuple[Model, Findings]:
+    study, progress = extract.study, extract.workers.progress
+    unit, seed = study.study.unit, study.study.seed
+    meter = Meter()
+    progress("Training", 0, 1)
+    with meter.stage("training"):
+        model = fit(cohort.take(members), recipe, unit, None)
+    progress("Training", 1, 1)
+    with meter.stage("reference models"):
+        references = fit_references(cohort, partial(refit, recipe, unit), study, extract.workers)
+    progress("Attacking and resampling", 0, 1)
+    everyone = np.ones(len(cohort), bool)
+    scored = Scored(members, model.predict(cohort))
+    trial = probe(
+        cohort, everyone, scored, model.predict, risk=study.risk, seed=seed, run=0, meter=meter
+    )
+    attacks = Assessment(study, cohort, everyone, [trial], [references]).findings()
+    spending = measure_training([TrainingRecord.of(model, seed)])
+    progress("Attacking and resampling", 1, 1)
+    return model, Findings.merged([attacks, spending])
+
+
+def _secret_coins(count: int, chance: float) -> BoolArray:
+    """One independent coin for each patient, so that no patient affects who else is trained on."""
+    return np.frombuffer(secrets.token_bytes(4 * count), np.uint32) < int(chance * 2**32)
+
+
+def _measure_totals(totals: Iterable[Total]) -> Findings:
+    return Findings(
+        tuple(
+            Measure(
+                "privacy",
+                "total_epsilon",
+                total.epsilon,
+                method="ledger",
+                unit=total.unit,
+                details={
+                    "delta": total.delta,
+                    "models": total.models,
+                    "unbounded": math.isinf(total.epsilon),
+                },
+            )
+            for total in totals
+        )
+    )
