@@ -1,0 +1,169 @@
+"""Model files: safetensors, with everything but the weights as JSON in its metadata.
+
+Loading one runs no code that the file names.
+"""
+
+import dataclasses
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, BinaryIO, Literal
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from pydantic import ValidationError
+
+from cohortveil.cohort.matrix import MatrixLayout
+from cohortveil.cohort.schema import Source
+from cohortveil.errors import InputError
+from cohortveil.learn.calibration import Calibration
+from cohortveil.learn.forest import Forest
+from cohortveil.learn.guarantee import Guarantee
+from cohortveil.learn.model import Input, Model, Scorer
+from cohortveil.learn.network import Layer, Network
+from cohortveil.learn.optimizer import Tuning
+from cohortveil.learn.recipe import Recipe
+from cohortveil.learn.torch_module import TorchModel
+from cohortveil.settings import Settings, Unit
+
+FORMAT = 1
+_KEY = "cohortveil"
+
+
+class Description(Settings):
+    """All that a file says besides its weights. For a private model, epsilon covers all of it."""
+
+    format: Literal[1] = 1
+    recipe: Recipe
+    unit: Unit
+    spelling: Source
+    inputs: dict[str, Input]
+    layout: MatrixLayout
+    calibration: Calibration
+    tuning: Tuning | None
+    guarantee: Guarantee | None
+    group_epsilons: dict[int, float | None]
+
+
+def write_model(model: Model, stream: BinaryIO) -> None:
+    tensors = {name: np.array(array, order="C") for name, array in _tensors(model.scorer).items()}
+    text = describe(model)
+    metadata = {_KEY: text, "checksum": _checksum(text, tensors)}
+    stream.write(safetensors.numpy.save(tensors, metadata))
+
+
+def describe(model: Model) -> str:
+    """The JSON that goes out with a model's weights, in any format."""
+    if model.seeded and model.recipe.private:
+        raise InputError(
+            "A private model trained from a seed cannot be saved: the seed would reveal its noise."
+        )
+    groups = model.guarantee.group_epsilons() if model.guarantee else {}
+    description = Description(
+        recipe=model.recipe,
+        unit=model.unit,
+        spelling=model.spelling.spelling(),
+        inputs=dict(model.inputs),
+        layout=model.layout,
+        calibration=model.calibration,
+        tuning=model.tuning,
+        guarantee=model.guarantee,
+        group_epsilons={size: at if np.isfinite(at) else None for size, at in groups.items()},
+    )
+    return description.model_dump_json()
+
+
+def load_model(path: str | Path, module: Any = None) -> Model:
+    """Open a model file. One with a PyTorch module of its own needs the user to name `module`."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except OSError as error:
+        raise InputError(f"Cannot read the model file {path}.") from error
+    except (safetensors.SafetensorError, TypeError) as error:
+        raise InputError(f"{path} is damaged, or is not a safetensors file.") from error
+    if _KEY not in metadata:
+        raise InputError(f"{path} is not a cohortveil model file.")
+    try:
+        version = int(json.loads(metadata[_KEY])["format"])
+        if version <= FORMAT and metadata["checksum"] == _checksum(metadata[_KEY], tensors):
+            return _model(Description.model_validate_json(metadata[_KEY]), tensors, module)
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, IndexError) as error:
+        raise InputError(f"The model file {path} is damaged.") from error
+    if version > FORMAT:
+        raise InputError(
+            f"{path} has model format {version}, and this cohortveil reads up to {FORMAT}. "
+            "Upgrade cohortveil."
+        )
+    raise InputError(f"The model file {path} is damaged: its checksum does not match.")
+
+
+def _model(described: Description, tensors: dict[str, Any], module: Any) -> Model:
+    recipe, layout = _with_trusted_module(described.recipe, module), described.layout
+    if not {part.column for part in layout.parts} <= described.inputs.keys():
+        raise ValueError("a feature has no column")
+    scorer: Scorer
+    if recipe.kind == "torch":
+        scorer = TorchModel(recipe, tensors)
+    elif recipe.grows_trees:
+        scorer = Forest(**tensors)
+        scorer.check(len(layout.ordinal_parts))
+    else:
+        depths = range(len(tensors) // 2)
+        scorer = Network(
+            tuple(Layer(tensors[f"{i}.weights"], tensors[f"{i}.bias"]) for i in depths)
+        )
+        scorer.check(layout.width)
+    return Model(
+        recipe,
+        described.unit,
+        described.inputs,
+        layout,
+        scorer,
+        described.calibration,
+        described.guarantee,
+        described.tuning,
+        spelling=described.spelling,
+    )
+
+
+def _with_trusted_module(recipe: Recipe, module: Any) -> Recipe:
+    if recipe.module is None:
+        if module is not None:
+            raise InputError("This model has no PyTorch module of its own, so leave out --module.")
+        return recipe
+    if module is None:
+        raise InputError(
+            f"This model needs the PyTorch module {recipe.module!r}. Loading that runs its code, "
+            "so name it yourself with --module if you trust it."
+        )
+    try:
+        return Recipe.model_validate({**dict(recipe), "module": module})
+    except ValidationError:
+        raise InputError(
+            "--module must be 'package.module:function' or 'file.py:function'."
+        ) from None
+
+
+def _tensors(scorer: Scorer) -> dict[str, Any]:
+    if isinstance(scorer, TorchModel):
+        return dict(scorer.state)
+    if isinstance(scorer, Forest):
+        return dataclasses.asdict(scorer)
+    return {
+        f"{depth}.{name}": array
+        for depth, layer in enumerate(scorer.layers)
+        for name, array in layer._asdict().items()
+    }
+
+
+def _checksum(text: str, tensors: dict[str, Any]) -> str:
+    """Of the file's own content, so that damage is found and not scored with."""
+    digest = hashlib.sha256(text.encode())
+    for name in sorted(tensors):
+        digest.update(tensors[name].tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,167 @@
+"""Logistic regression and the MLP: one ReLU network, trained one way with or without privacy."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from cohortveil.arrays import BoolArray, FloatArray, IntArray
+from cohortveil.learn import arithmetic
+from cohortveil.learn.design import Design, Examples
+from cohortveil.learn.optimizer import Tuning
+from cohortveil.learn.plan import TrainingPlan
+from cohortveil.learn.randomness import Randomness
+
+_SCORED_AT_ONCE = 8192
+
+
+class Layer(NamedTuple):
+    weights: FloatArray
+    """Inputs by outputs. In the first layer, dense inputs come before sparse ones."""
+    bias: FloatArray
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Layers with ReLU between them. With one layer it is logistic regression."""
+
+    layers: tuple[Layer, ...]
+
+    def logits(self, design: Design) -> FloatArray:
+        logits = np.empty(len(design))
+        for start in range(0, len(design), _SCORED_AT_ONCE):
+            rows = np.arange(start, min(start + _SCORED_AT_ONCE, len(design)))
+            dense = design.dense[rows].astype(np.float32, copy=False)
+            logits[rows] = self.forward(dense, design.entries, rows)[1][:, 0]
+        return logits
+
+    def check(self, inputs: int) -> None:
+        """Kernels don't test their indices, so layers from a file must be seen to fit."""
+        for weights, bias in self.layers:
+            if weights.shape != (inputs, *bias.shape) or bias.ndim != 1:
+                raise ValueError("the layers do not fit together")
+            if weights.dtype != np.float32 or bias.dtype != np.float32:
+                raise ValueError("the weights are not float32")
+            inputs = len(bias)
+        if inputs != 1 or not self.layers:
+            raise ValueError("the network does not end in one logit")
+
+    def forward(
+        self, dense: FloatArray, entries: arithmetic.Entries, rows: IntArray
+    ) -> tuple[list[FloatArray], FloatArray]:
+        """Each layer's dense inputs, and the logits as a column."""
+        first, split = self.layers[0], dense.shape[1]
+        inputs = [dense]
+        outputs = dense.dot(first.weights[:split])
+        arithmetic.add_sparse_product(outputs, entries, rows, first.weights[split:])
+        for below, layer in itertools.pairwise(self.layers):
+            arithmetic.activate(outputs, below.bias)
+            inputs.append(outputs)
+            outputs = outputs.dot(layer.weights)
+        outputs += self.layers[-1].bias
+        return inputs, outputs
+
+
+class NetworkLearner:
+    """Clipped gradient sums of the log loss, without any record's gradient being formed."""
+
+    def __init__(self, examples: Examples, hidden: Sequence[int], randomness: Randomness) -> None:
+        design = examples.design
+        shapes = list(itertools.pairwise([design.width, *hidden, 1]))
+        self.units = examples.units
+        self.parameters = np.zeros(sum((i + 1) * o for i, o in shapes), np.float32)
+        self.network = Network(_layers_in(self.parameters, shapes))
+        self._examples = examples
+        self._gradient = np.zeros_like(self.parameters)
+        self._layer_gradients = _layers_in(self._gradient, shapes)
+        self._scratch = np.zeros((design.sparse.shape[1], shapes[0][1]), np.float32)
+        self._ones = np.ones(len(design), np.float32)
+        self._input_squares = arithmetic.row_squares(design.dense)
+        self._input_squares += design.sparse.power(2) @ np.ones(len(self._scratch), np.float32)
+        self._all_rows = np.arange(len(design))
+        if hidden:
+            for weights, _ in self.network.layers:
+                uniform = randomness.uniform(weights.size).reshape(weights.shape)
+                weights[:] = (2 * uniform - 1) * np.sqrt(6 / sum(weights.shape))
+
+    def gradient_sum(self, batch: IntArray, clip: float | None) -> FloatArray:
+        examples, design = self._examples, self._examples.design
+        if len(batch) == self.units:
+            rows, starts = self._all_rows, examples.starts
+            dense, labels = design.dense, examples.labels
+        else:
+            rows, starts = examples.rows_of(batch)
+            dense, labels = design.dense.take(rows, axis=0), examples.labels.take(rows)
+        inputs, logits = self.network.forward(dense, design.entries, rows)
+        errors = self._errors(inputs, logits, labels)
+        if clip is not None:
+            factors = self._clipping_factors(inputs, errors, rows, starts, clip)
+            for layer_errors in errors:
+                arithmetic.scale_rows(layer_errors, factors)
+        for gradient, below, above in zip(self._layer_gradients, inputs, errors, strict=True):
+            np.dot(below.T, above, out=gradient.weights[: below.shape[1]])
+            np.dot(self._ones[: len(rows)], above, out=gradient.bias)
+        sparse_gradient = self._layer_gradients[0].weights[dense.shape[1] :]
+        sparse_gradient.fill(0)
+        arithmetic.add_sparse_gradient(
+            sparse_gradient, design.entries, rows, errors[0], 0, len(rows)
+        )
+        return self._gradient
+
+    def _errors(
+        self, inputs: list[FloatArray], logits: FloatArray, labels: FloatArray
+    ) -> list[FloatArray]:
+        """The derivative of each record's loss at each layer's outputs."""
+        errors = [0.5 * np.tanh(0.5 * logits) + (0.5 - labels)[:, None]]
+        for layer, activations in zip(self.network.layers[:0:-1], inputs[:0:-1], strict=True):
+            errors.insert(0, errors[0].dot(layer.weights.T))
+            arithmetic.keep_active(errors[0], activations)
+        return errors
+
+    def _clipping_factors(
+        self,
+        inputs: list[FloatArray],
+        errors: list[FloatArray],
+        rows: IntArray,
+        starts: IntArray,
+        clip: float,
+    ) -> FloatArray:
+        record_squares, unit_squares = np.zeros(len(rows)), np.zeros(len(starts) - 1)
+        input_squares = [self._input_squares.take(rows), *map(arithmetic.row_squares, inputs[1:])]
+        for squares, above in zip(input_squares, errors, strict=True):
+            arithmetic.add_record_squares(record_squares, squares, above)
+        if len(unit_squares) < len(rows):
+            for below, above in zip(inputs, errors, strict=True):
+                arithmetic.add_unit_squares(unit_squares, starts, below, above)
+            entries = self._examples.design.entries
+            arithmetic.add_sparse_unit_squares(
+                unit_squares, starts, entries, rows, errors[0], self._scratch
+            )
+        return arithmetic.clipping_factors(record_squares, unit_squares, starts, clip)
+
+
+def train_network(
+    design: Design,
+    labels: BoolArray,
+    owners: IntArray,
+    hidden: Sequence[int],
+    plan: TrainingPlan,
+    tuning: Tuning,
+    randomness: Randomness,
+) -> Network:
+    """Records with the same owner are sampled and clipped together."""
+    learner = NetworkLearner(Examples.grouped(design, labels, owners), hidden, randomness)
+    learner.network.layers[-1].bias[:] = tuning.first_logit
+    plan.descend(learner, tuning, randomness)
+    return learner.network
+
+
+def _layers_in(flat: FloatArray, shapes: Sequence[tuple[int, int]]) -> tuple[Layer, ...]:
+    """Layers that are views of one flat array."""
+    layers = []
+    for inputs, outputs in shapes:
+        weights, bias, flat = np.split(flat, [inputs * outputs, (inputs + 1) * outputs])
+        layers.append(Layer(weights.reshape(inputs, outputs), bias))
+    return tuple(layers)
