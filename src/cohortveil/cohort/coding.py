@@ -1,5 +1,6 @@
 """From an extract's cells to fields and integer codes, by way of each column's distinct values."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -11,9 +12,9 @@ from cohortveil.cohort.engines import Frame, Lookup, count, counted, mapped
 from cohortveil.cohort.extract import Extract
 from cohortveil.cohort.hierarchy import Hierarchy, as_in_hierarchy, read_hierarchy
 from cohortveil.cohort.schema import Column, ColumnType, Source
-from cohortveil.cohort.spelling import HIDDEN_LABEL, OTHER_LABEL, among, keys_of, present_text
+from cohortveil.cohort.spelling import HIDDEN_LABEL, OTHER_LABEL, among, present_text
 from cohortveil.cohort.types import dates, numbers
-from cohortveil.cohort.types.diagnoses import VERSION_PREFIXES
+from cohortveil.cohort.types.diagnoses import version_prefixes
 from cohortveil.cohort.values import (
     EXPECTED,
     Conventions,
@@ -23,8 +24,6 @@ from cohortveil.cohort.values import (
     positions,
 )
 from cohortveil.errors import InputError
-
-_VERSION = r"^(?:icd|kcd)?[- ]?0?(9|10)(?:[- ]?cm)?$"
 
 
 def source_columns(columns: Mapping[str, Column]) -> list[str]:
@@ -75,7 +74,11 @@ class _Reading:
     """An extract, and the distinct cells of the columns that are being read."""
 
     def __init__(self, extract: Extract, columns: Mapping[str, Column], source: Source) -> None:
-        self.extract, self.missing = extract, source.missing
+        self.extract = extract
+        self.missing = defaultdict(
+            lambda: source.missing,
+            {name: (*source.missing, *column.missing) for name, column in columns.items()},
+        )
         self.distinct: dict[str, pl.DataFrame] = {}
         self._count(source_columns(columns))
         dated = [name for name, column in columns.items() if column.type == "date"]
@@ -92,7 +95,8 @@ class _Reading:
 
     def _count(self, names: list[str]) -> None:
         for name, cells in counted(self.extract.frame, names).items():
-            self.distinct[name] = cells.with_columns(text=present_text(cells["cell"], self.missing))
+            text = present_text(cells["cell"], self.missing[name])
+            self.distinct[name] = cells.with_columns(text=text)
 
     def _written(self, names: list[str]) -> pl.Series:
         """The cells that are text, and so may follow local conventions."""
@@ -145,7 +149,7 @@ class _Reading:
 
     def _versioned(self, name: str, version: str) -> str:
         cells, _, text = self.distinct[version].get_columns()
-        prefixes = keys_of(text).str.extract(_VERSION).replace(VERSION_PREFIXES)
+        prefixes = version_prefixes(text)
         self._refuse(version, cells.filter(prefixes.is_null() & text.is_not_null()), "9 or 10.")
         parts = {
             "__prefix": Lookup(version, cells, prefixes.fill_null("")),

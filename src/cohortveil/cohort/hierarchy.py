@@ -64,9 +64,9 @@ def _levels(path: Path, encoding: str) -> tuple[list[int], list[pl.Series]]:
         reader = csv.reader(
             io.StringIO(content), delimiter=likeliest_separator(content), skipinitialspace=True
         )
-        rows = {reader.line_num: _without_padding(row) for row in reader}
+        numbered = [(reader.line_num, _without_padding(row)) for row in reader]
     # Rows of one cell are titles or notes, since a value needs at least one level above it.
-    rows = {line: row for line, row in rows.items() if len(row) > 1}
+    rows = {line: row for line, row in numbered if len(row) > 1}
     if not rows:
         raise InputError(f"{name} needs a row for each value, with at least one level after it.")
     width = max(map(len, rows.values()))

@@ -23,6 +23,10 @@ def input_files(
         *(join.path for join in source.join),
         *(column.hierarchy for column in columns.values()),
     ]
+    if source.query and data is None:
+        from cohortveil.cohort.sources.database import database_file
+
+        named.append(database_file(source.url_variable))
     paths = [path for path in named if path]
     inside = [file for path in paths if path.is_dir() for file in parquet_files(path)]
     return tuple(dict.fromkeys([*paths, *inside]))

@@ -5,6 +5,8 @@ LONGEST_CELL = 1_000_000
 """In bytes."""
 LONGEST_ROW = 16_000_000
 """In characters of a text file."""
+MOST_SHEET_CELLS = 200_000_000
+"""Rows times columns up to a sheet's last cell."""
 LARGEST_UNPACKED = 64 * 10**9
 """In bytes, for a zip member, a gzipped file or a workbook."""
 HIGHEST_PACKING_RATIO = 500

@@ -82,14 +82,20 @@ def with_labels(extract: Extract, source: Source, outcome: Outcome | None) -> Ex
             f"{extract.place_of(name, cells.filter(text.is_null()))}: the outcome is blank. Set "
             '[outcome] blank to "drop" to leave such records out, or to "negative".'
         )
+    labels = outcome_labels(text, outcome)
+    frame = mapped(extract.frame, {LABEL: Lookup(name, cells, labels)})
+    return replace(extract, frame=frame.drop_nulls(LABEL) if labels.has_nulls() else frame)
+
+
+def outcome_labels(text: pl.Series, outcome: Outcome) -> pl.Series:
+    """Whether each cell is positive, or null if its record is to be dropped."""
     means_true = among(pl.Series(outcome.positive), _TRUTH).any()
     labels = among(text, (*outcome.positive, *(_TRUTH if means_true else ())))
     if outcome.blank == "drop":
         labels = labels.set(text.is_null(), None)
     if labels.drop_nulls().n_unique() == 1:
         raise InputError(
-            f"The outcome '{name}' has one class: {'every' if labels.any() else 'no'} record has "
-            "a value that [outcome] positive lists."
+            f"The outcome '{outcome.column}' has one class: {'every' if labels.any() else 'no'} "
+            "record has a value that [outcome] positive lists."
         )
-    frame = mapped(extract.frame, {LABEL: Lookup(name, cells, labels)})
-    return replace(extract, frame=frame.drop_nulls(LABEL) if labels.has_nulls() else frame)
+    return labels

@@ -81,6 +81,8 @@ class Column(Settings):
     hierarchy: StudyPath | None = None
     range: tuple[float, float] | None = None
     values: Texts | None = None
+    missing: Texts = ()
+    """Markers for this column alone, beside those of `[data]`."""
 
     @model_validator(mode="after")
     def _keys_suit_the_type(self) -> Self:

@@ -49,7 +49,7 @@ def header_key(name: str) -> str:
 
 
 def id_text(column: str, missing: Sequence[str], exact: bool) -> nw.Expr:
-    """One spelling for each id, on any engine. Ids are too many to be handled as distinct values."""
+    """One spelling for each id, on any engine, since ids are too many to gather."""
     trimmed = nw.col(column).cast(nw.String).str.strip_chars(_INVISIBLE)
     folded = trimmed.str.to_uppercase()
     is_whole_float = folded.str.contains(_WHOLE_FLOAT)

@@ -10,8 +10,8 @@ from cohortveil.cohort.types import dates, diagnoses, numbers, zips
 
 _OR_MISSING = "If the cell means that the value is missing, add it to [data] missing."
 EXPECTED: dict[ColumnType, str] = {
-    "number": "a number. A comma before three digits is read only once [data] decimal is "
-    f'"," or ".". {_OR_MISSING}',
+    "number": "a number. A comma or point before three digits is read only if [data] decimal, "
+    f'which is "," or ".", settles its meaning. {_OR_MISSING}',
     "age": f"an age in years, from 0, or a band written LOW-HIGH or LOW+. {_OR_MISSING}",
     "date": "a date with a four-digit year, such as YYYY-MM-DD, YYYYMMDD or YYYY.MM.DD. "
     "DD/MM/YYYY and MM/DD/YYYY are ambiguous: "

@@ -15,11 +15,10 @@ import polars as pl
 
 from cohortveil.arrays import BoolArray, IntArray
 from cohortveil.cohort.limits import LONGEST_CELL, LONGEST_ROW
-from cohortveil.cohort.sources.table import LINE, Table, Wanted, header_row, matched
+from cohortveil.cohort.sources.table import LINE, SAMPLE_ROWS, Table, Wanted, header_row, matched
 from cohortveil.errors import InputError
 
 _SEPARATORS = ",;\t|"
-_SAMPLE_ROWS = 60
 _PIECE = 1 << 22
 _QUOTE, _NEWLINE = b'"\n'
 
@@ -39,8 +38,8 @@ def decoded(stream: IO[bytes], encoding: str, origin: str) -> Iterator[IO[str]]:
         yield io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding)
     except UnicodeError:
         raise InputError(
-            f"{origin} is not {encoding.upper()} text. Set [data] encoding: "
-            '"cp949" reads Korean exports, "cp1252" Western ones, and "utf-16" Unicode text.'
+            f"{origin} is not {encoding.upper()} text. Set [data] encoding, or --encoding for "
+            'init: "cp949" reads Korean exports, "cp1252" Western ones, and "utf-16" Unicode text.'
         ) from None
     except csv.Error:
         raise InputError(f"{origin} has a quoted cell that does not end.") from None
@@ -57,7 +56,7 @@ def next_piece(text: IO[str], origin: str) -> str:
 
 def _sample(piece: str, separator: str) -> list[tuple[list[str], int]]:
     reader = csv.reader(io.StringIO(piece), delimiter=separator, skipinitialspace=True)
-    return [(row, reader.line_num) for row in islice(reader, _SAMPLE_ROWS)]
+    return [(row, reader.line_num) for row in islice(reader, SAMPLE_ROWS)]
 
 
 def likeliest_separator(piece: str) -> str:
@@ -75,7 +74,7 @@ def layout_of(piece: str, wanted: Wanted, origin: str) -> Layout:
         raise InputError(f"{origin} is empty.")
     if "\0" in piece[:1000]:
         raise InputError(f'{origin} is not a text table, or needs [data] encoding = "utf-16".')
-    start = piece[: 1 << 20] if piece.count("\n", 0, 1 << 20) > _SAMPLE_ROWS else piece
+    start = piece[: 1 << 20] if piece.count("\n", 0, 1 << 20) > SAMPLE_ROWS else piece
     layouts = []
     for separator in dict.fromkeys(likeliest_separator(start) + _SEPARATORS):
         rows, lines = zip(*_sample(start, separator), strict=True)

@@ -4,12 +4,14 @@ from pathlib import Path, PurePath
 
 import polars as pl
 
+from cohortveil.cohort.sources import statistical
 from cohortveil.cohort.sources.delimited import read_delimited
 from cohortveil.cohort.sources.packing import unpacked
 from cohortveil.cohort.sources.table import Table, Wanted, from_polars
 from cohortveil.errors import InputError, suggestion
 
 PARQUET_ENDINGS = (".parquet", ".pq")
+_WORKBOOK_ENDINGS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
 def check_exists(path: Path) -> None:
@@ -38,8 +40,15 @@ def read_file(path: Path, wanted: Wanted, member: str | None, encoding: str) -> 
     if path.suffix.lower() in PARQUET_ENDINGS:
         return _read_parquet(path, wanted, path.name)
     with unpacked(path, member) as (stream, name):
-        if PurePath(name).suffix.lower() in PARQUET_ENDINGS:
+        ending = PurePath(name).suffix.lower()
+        if ending in PARQUET_ENDINGS:
             return _read_parquet(stream.read(), wanted, name)
+        if ending in _WORKBOOK_ENDINGS:
+            from cohortveil.cohort.sources.workbooks import read_workbook
+
+            return read_workbook(stream.read(), wanted, member if name == path.name else None, name)
+        if ending in statistical.READERS:
+            return statistical.read_statistical(stream, ending, wanted, encoding, name)
         return read_delimited(stream, wanted, encoding, name)
 
 

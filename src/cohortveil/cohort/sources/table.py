@@ -12,6 +12,8 @@ from cohortveil.cohort.spelling import header_key
 from cohortveil.errors import InputError
 
 LINE = "__line"
+SAMPLE_ROWS = 60
+"""The header is looked for in this many rows."""
 
 Wanted = Collection[str] | None
 """The names of the columns to read, or None for all."""

@@ -8,7 +8,8 @@ DATE_LEVELS = ("month", "quarter", "year")
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 # The time of day and its zone are ignored, so the calendar day stays as it was written.
-_TIME = r"(?:(?:,? |t|:)(?:오[전후] ?)?[0-9]{1,2}(?:[:시].*|[0-9]{2,4}(?:[.z+-].*)?)|z|[+-][0-9]{2}:[0-9]{2})?$"
+_CLOCK = r"(?:오[전후] ?)?[0-9]{1,2}(?:[:시h].*|\.[0-9]{2}.*| ?[ap]m|[0-9]{2,4}(?:[.z+-].*)?)"
+_TIME = rf"(?:(?:,? +|t|:){_CLOCK}|z|[+-][0-9]{{2}}:[0-9]{{2}})?$"
 _WEEKDAY = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? | ?\([월화수목금토일]\)"
 _YEAR, _MONTH, _DAY = "(?<y>[0-9]{4})", "(?<m>[0-9]{1,2})", "(?<d>[0-9]{1,2})"
 _MONTH_NAME = r"(?<m>[a-z]{3})[a-z]*\.?"
@@ -22,7 +23,7 @@ _YEAR_LAST = {
     "dmy": rf"^{_DAY}[-./] ?{_MONTH}[-./] ?{_YEAR}{_TIME}",
     "mdy": rf"^{_MONTH}[-./] ?{_DAY}[-./] ?{_YEAR}{_TIME}",
 }
-_PERIOD = r"^(?:1[89]|2[0-9])[0-9]{2}(?:-(?:0[1-9]|1[0-2]|Q[1-4]))?$"
+_PERIOD = r"^(?:(?:1[89]|2[0-9])[0-9]{2}(?:-(?:0[1-9]|1[0-2]|Q[1-4]))?|<=[0-9]{4})$"
 
 
 def _days(text: pl.Series, form: str) -> pl.Series:
@@ -41,7 +42,7 @@ def date_order(text: pl.Series) -> DateOrder | None:
 
 
 def parse_dates(text: pl.Series, order: DateOrder | None) -> pl.Series:
-    """ISO days, or `2019-07`, `2019-Q3` and `2019` for cells that give no more."""
+    """ISO days, or `2019-07`, `2019-Q3`, `2019` and `<=1932` for cells that give no more."""
     period = text.str.replace(r"\.0$", "").str.to_uppercase()
     period = period.str.replace(r"^([0-9]{4})[-./]?([0-9]{2}|Q[1-4])$", "${1}-${2}")
     labels = period.set(~period.str.contains(_PERIOD).fill_null(False), None)
@@ -55,7 +56,7 @@ def parse_dates(text: pl.Series, order: DateOrder | None) -> pl.Series:
 
 def period_starts(labels: pl.Series) -> pl.Series:
     """The first day of each day, month, quarter or year."""
-    months = labels.str.replace_many(["Q1", "Q2", "Q3", "Q4"], ["01", "04", "07", "10"])
+    months = labels.str.replace_many(["Q1", "Q2", "Q3", "Q4", "<="], ["01", "04", "07", "10", ""])
     return (months + "-01-01").str.slice(0, 10).str.to_date("%Y-%m-%d", strict=False)
 
 
@@ -64,4 +65,5 @@ def periods(labels: pl.Series, level: str) -> pl.Series:
     starts = period_starts(labels)
     form = {"month": "%Y-%m", "quarter": "%Y-Q%q", "year": "%Y"}[level]
     is_finer = labels.str.len_bytes() > {"month": 7, "quarter": 4, "year": 4}[level]
-    return starts.dt.to_string(form).zip_with(is_finer & starts.is_not_null(), labels)
+    is_finer &= starts.is_not_null() & ~labels.str.starts_with("<=")
+    return starts.dt.to_string(form).zip_with(is_finer.fill_null(False), labels)

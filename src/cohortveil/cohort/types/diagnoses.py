@@ -6,7 +6,7 @@ from cohortveil.cohort.types import code_tables
 
 CODE_LEVELS = ("category", "prefix2", "block", "chapter")
 NESTED_CODE_LEVELS = ("category", "block", "chapter")
-VERSION_PREFIXES = {"9": "ICD9:", "10": "ICD10:"}
+_VERSION_PREFIXES = {"9": "ICD9:", "10": "ICD10:"}
 
 _ICD10_CATEGORY = "[A-Z][0-9][0-9A-Z]|QA[0-9]"
 _ICD9_CATEGORY = "[0-9]{3}|V[0-9]{2}|E[0-9]{3}"
@@ -63,18 +63,24 @@ def icd9_groups(labels: pl.Series, level: str) -> pl.Series:
     return _groups(labels, level, _ICD9_CATEGORY, "9")
 
 
+def version_prefixes(text: pl.Series) -> pl.Series:
+    """`ICD9:` or `ICD10:` for cells such as `9`, `10.0` or `ICD-10-CM`, and otherwise null."""
+    versions = text.str.extract(r"(?i)^(?:icd)?[- ]?0?(9|10)(?:\.0|[- ]?cm)?$")
+    return versions.replace(_VERSION_PREFIXES)
+
+
 def _of_version(labels: pl.Series, version: str) -> pl.Series:
     """The codes after one version's prefix. A code that names its own version keeps it."""
-    return labels.str.extract(rf"^(?:ICD[0-9]+:)?{VERSION_PREFIXES[version]}(.*)$")
+    return labels.str.extract(rf"^(?:ICD[0-9]+:)?{_VERSION_PREFIXES[version]}(.*)$")
 
 
 def parse_versioned(text: pl.Series) -> pl.Series:
     """Codes such as `ICD9:V58.61`. The prefix stays, since both versions have E and V codes."""
-    nine = VERSION_PREFIXES["9"] + parse_icd9(_of_version(text, "9"))
-    return nine.fill_null(VERSION_PREFIXES["10"] + parse_icd10(_of_version(text, "10")))
+    nine = _VERSION_PREFIXES["9"] + parse_icd9(_of_version(text, "9"))
+    return nine.fill_null(_VERSION_PREFIXES["10"] + parse_icd10(_of_version(text, "10")))
 
 
 def versioned_groups(labels: pl.Series, level: str) -> pl.Series:
-    nine = VERSION_PREFIXES["9"] + icd9_groups(_of_version(labels, "9"), level)
-    ten = VERSION_PREFIXES["10"] + icd10_groups(_of_version(labels, "10"), level)
+    nine = _VERSION_PREFIXES["9"] + icd9_groups(_of_version(labels, "9"), level)
+    ten = _VERSION_PREFIXES["10"] + icd10_groups(_of_version(labels, "10"), level)
     return nine.fill_null(ten).fill_null(labels)

@@ -23,8 +23,8 @@ _AGE_UNIT = r" ?(?:세|살|years? old|years?|yrs?|y/?o|y)( ?이상)?$"
 def _compact(text: pl.Expr) -> pl.Expr:
     """Without the spaces and apostrophes that group digits, and with a plain minus sign."""
     text = text.str.normalize("NFKC").str.replace("−", "-", literal=True)
-    is_grouped = text.str.contains(r"^[-+]?[0-9]{1,3}([ '’][0-9]{3})+([.,][0-9]*)?$")
-    return pl.when(is_grouped).then(text.str.replace_all("[ '’]", "")).otherwise(text)
+    is_grouped = text.str.contains(r"^[-+]?[0-9]{1,3}([ '\u2019][0-9]{3})+([.,][0-9]*)?$")
+    return pl.when(is_grouped).then(text.str.replace_all("[ '\u2019]", "")).otherwise(text)
 
 
 def _read_with(text: pl.Expr, mark: DecimalMark) -> pl.Expr:
@@ -44,15 +44,18 @@ def decimal_mark(text: pl.Series) -> DecimalMark | None:
 
 
 def _number(text: pl.Series, mark: DecimalMark | None) -> pl.Series:
-    """Null where unreadable, and for a comma that may group thousands or mark decimals."""
+    """Null where unreadable, or where a mark before three digits could mean two things."""
     plain = text.cast(pl.Float64, strict=False)
     if mark != "," and plain.null_count() == text.null_count():
-        return plain + 0.0
+        return plain
+    shown = decimal_mark(text)
     cells = _compact(pl.lit(text))
     point, comma = _read_with(cells, "."), _read_with(cells, ",")
-    either = pl.coalesce(comma, point) if mark == "," else pl.coalesce(point, comma)
-    unclear = cells.str.contains(_EITHER_WAY) & cells.str.contains(",") & (mark is None)
-    return pl.select(pl.when(~unclear).then(either + 0.0)).to_series()
+    either = pl.coalesce(comma, point) if (mark or shown) == "," else pl.coalesce(point, comma)
+    contradicted = bool(mark and shown and mark != shown)
+    unsettled = cells.str.contains(",") & (not mark and not shown)
+    unclear = cells.str.contains(_EITHER_WAY) & (unsettled | contradicted)
+    return pl.select(pl.when(~unclear).then(either)).to_series()
 
 
 def _spelled(numbers: pl.Series) -> pl.Series:

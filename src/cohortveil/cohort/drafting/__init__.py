@@ -1,0 +1,1 @@
+"""The guesses behind a drafted study file."""

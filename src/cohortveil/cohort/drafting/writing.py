@@ -1,0 +1,94 @@
+"""A draft as commented TOML."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from cohortveil.cohort.drafting.proposals import Proposal
+from cohortveil.cohort.schema import Column, Level
+
+K = 5
+_SMALLEST_CATEGORY = 11
+_LEVELS: dict[str, Level] = {"age": 5, "date": "quarter", "zip": "zip3"}
+_LEVELS |= dict.fromkeys(("icd10", "icd9", "icd"), "category")
+_ROLES = {
+    "identifier": "Direct identifiers. They are dropped.",
+    "quasi": "Quasi-identifiers: what an outsider could know. k-anonymity covers only these.",
+    "sensitive": "Sensitive: what an outsider should not learn. Released, and used by models.",
+    "feature": "Features. Released, and used by models. Any that outsiders know should be quasi.",
+}
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return f"{{ {', '.join(_pairs(value))} }}"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _pairs(settings: Mapping[str, Any]) -> Iterator[str]:
+    return (f"{_key(name)} = {_value(value)}" for name, value in settings.items())
+
+
+def table(title: str, settings: Mapping[str, Any], *comments: str) -> str:
+    """A table without the settings that are empty."""
+    given = {name: value for name, value in settings.items() if value}
+    return "\n".join([f"[{title}]", *(f"# {comment}" for comment in comments), *_pairs(given)])
+
+
+def columns_table(proposals: Mapping[str, Proposal]) -> str:
+    groups = []
+    for role, meaning in _ROLES.items():
+        lines = [
+            f"{_key(name)} = {_value(_declared(proposal.column))}"
+            + (f"  # {proposal.note}" if proposal.note else "")
+            for name, proposal in proposals.items()
+            if proposal.column and proposal.column.role == role
+        ]
+        groups.append([f"# {meaning}", *lines])
+    unsure = [f"# {_key(name)}: {one.note}" for name, one in proposals.items() if not one.column]
+    groups.append(["# Left out, so neither released nor used. Declare any that you need.", *unsure])
+    return "[columns]\n" + "\n\n".join("\n".join(lines) for lines in groups if len(lines) > 1)
+
+
+def _declared(column: Column) -> dict[str, Any]:
+    typed = {} if column.role == "identifier" else {"type": column.type}
+    return {"role": column.role} | typed | column.model_dump(exclude_defaults=True)
+
+
+def strategy_tables(columns: Mapping[str, Column], births: list[str], patients: int) -> list[str]:
+    """Fixed levels, then a search. Hiding every quasi-identifier meets k, so the search can."""
+    levels = {name: _LEVELS[one.type] for name, one in columns.items() if one.type in _LEVELS}
+    hidden = dict.fromkeys(births, "hidden")
+    why_hidden = ["A birth date is hidden, since it would show ages over 89."] if births else []
+    coarse = table(
+        "strategies.coarse",
+        {"generalize": levels | hidden},
+        "Coarser values and no suppression, for comparison.",
+        *why_hidden,
+    )
+    if patients < K or not any(column.role == "quasi" for column in columns.values()):
+        return [coarse]
+    categories = [
+        name
+        for name, column in columns.items()
+        if column.type == "category" and column.role in ("feature", "sensitive")
+    ]
+    protected = table(
+        "strategies.protected",
+        {
+            "search": "global",
+            "k": K,
+            "max_suppressed": 0.05,
+            "generalize": hidden,
+            "min_level": {name: level for name, level in levels.items() if name not in hidden},
+            "group_rare": dict.fromkeys(categories, _SMALLEST_CATEGORY) if patients >= 200 else {},
+        },
+        f"The levels that lose least while every class holds {K} patients.",
+        "`deidentify` applies the last strategy.",
+    )
+    return [coarse, protected]
