@@ -12,7 +12,7 @@ from cohortveil.cohort.engines import Frame, Lookup, count, counted, mapped
 from cohortveil.cohort.extract import Extract
 from cohortveil.cohort.hierarchy import Hierarchy, as_in_hierarchy, read_hierarchy
 from cohortveil.cohort.schema import Column, ColumnType, Source
-from cohortveil.cohort.spelling import HIDDEN_LABEL, OTHER_LABEL, among, present_text
+from cohortveil.cohort.spelling import HIDDEN_LABEL, among, present_text
 from cohortveil.cohort.types import dates, numbers
 from cohortveil.cohort.types.diagnoses import version_prefixes
 from cohortveil.cohort.values import (
@@ -24,6 +24,9 @@ from cohortveil.cohort.values import (
     positions,
 )
 from cohortveil.errors import InputError
+
+_NO_VALUE = ("NA", "N/A", "NaN", "NaT", "NULL", "\\N", "#N/A", "#DIV/0!", "#VALUE!", "#NULL!")
+"""What R, databases and spreadsheets write for no value. Only in a category can it be one."""
 
 
 def source_columns(columns: Mapping[str, Column]) -> list[str]:
@@ -57,7 +60,7 @@ def coded(
             )
         if hierarchy:
             listed = as_in_hierarchy(labels, hierarchy)
-            lacking = listed.is_null() & ~labels.is_in([HIDDEN_LABEL, OTHER_LABEL])
+            lacking = listed.is_null() & (labels != HIDDEN_LABEL)
             if hierarchies is None and column.hierarchy and lacking.any():
                 raise InputError(
                     f"{reading.extract.place_of(cells.name, cells.filter(lacking))}: the hierarchy "
@@ -122,7 +125,7 @@ class _Reading:
         conventions = Conventions(".") if self._is_numeric(name) else self.conventions
         labels = canonical(text, kind, conventions)
         unread = cells.filter(labels.is_null() & text.is_not_null())
-        self._refuse(name, unread.filter(~among(unread, ["nan"])), EXPECTED[kind])
+        self._refuse(name, unread.filter(~among(unread, _NO_VALUE)), EXPECTED[kind])
         return cells, labels
 
     def _refuse(self, name: str, cells: pl.Series, expected: str) -> None:

@@ -10,7 +10,7 @@ import polars as pl
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.cohort.engines import Frame as Frame
-from cohortveil.cohort.engines import Lookup, fetched, mapped
+from cohortveil.cohort.engines import Lookup, count, fetched, mapped
 from cohortveil.cohort.levels import HIDDEN, generalize
 from cohortveil.cohort.numbering import numbered_by_content, numbered_by_id
 from cohortveil.cohort.schema import Column, Level, Role
@@ -107,6 +107,9 @@ class Cohort:
             lookups[name] = Lookup(name, codes, positions(labels, values))
         return replace(self, frame=mapped(self.frame, lookups), fields=fields)
 
+    def __len__(self) -> int:
+        return count(self.frame)
+
     @property
     def in_memory(self) -> bool:
         return isinstance(self.frame, nw.DataFrame)
@@ -134,9 +137,6 @@ class Cohort:
     def table(self) -> pl.DataFrame:
         table: pl.DataFrame = self.frame.to_native()
         return table
-
-    def __len__(self) -> int:
-        return self.table.height
 
     @property
     def patients(self) -> IntArray:

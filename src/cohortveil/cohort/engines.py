@@ -4,10 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import narwhals as nw
+import numpy as np
 import polars as pl
 
 Frame = nw.DataFrame[Any] | nw.LazyFrame[Any]
 """A data frame is Polars in memory, and a lazy frame is Spark."""
+
+_LONGEST_INDEX = 1 << 20
 
 
 class Lookup(NamedTuple):
@@ -55,7 +58,12 @@ def mapped(frame: Frame, lookups: Mapping[str, Lookup]) -> Frame:
 
 
 def _looked_up(cells: pl.Series, lookup: Lookup) -> pl.Series:
-    old = lookup.old
-    if old.dtype.is_integer() and old.equals(pl.int_range(len(old), eager=True)):
-        return lookup.new.gather(cells)
-    return cells.replace_strict(old, lookup.new)
+    """Small whole numbers, as codes, dates and categoricals are underneath, index an array."""
+    old, keys = lookup.old.to_physical(), cells.to_physical()
+    if old.dtype.is_integer() and old.cast(pl.Float64).is_between(0, _LONGEST_INDEX).all():
+        places = old.cast(pl.Int32)
+        for_null = places.drop_nulls().to_numpy().max(initial=0) + 1
+        index = np.zeros(for_null + 1, np.uint32)
+        index[places.fill_null(for_null).to_numpy()] = np.arange(len(old))
+        return lookup.new.gather(index).gather(keys.cast(pl.UInt32).fill_null(for_null))
+    return cells.replace_strict(lookup.old, lookup.new)

@@ -134,19 +134,17 @@ def _file_table(
 
 def with_ids(frame: Frame, ids: Mapping[str, str], source: Source) -> Frame:
     """Add a column of id text under each key of `ids`, from the column that it names."""
-    if isinstance(frame, nw.DataFrame):
-        table = fetched(frame)
-        cells = {new: table[old] for new, old in ids.items()}
-        texts = {
-            new: column if column.dtype == pl.String else as_text(column)
-            for new, column in cells.items()
-        }
-        frame = nw.from_native(table.with_columns(**texts))
-        ids = {new: new for new in ids}
-    exact = source.exact_ids
-    return frame.with_columns(
-        **{new: id_text(old, source.missing, exact) for new, old in ids.items()}
-    )
+    for new, old in ids.items():
+        is_plain = False
+        if isinstance(frame, nw.DataFrame):
+            cells = fetched(frame)[old]
+            text = cells if cells.dtype == pl.String else as_text(cells)
+            frame, old = nw.from_native(fetched(frame).with_columns(text.alias(new))), new
+            is_plain = not text.str.contains("[^0-9A-Z_-]").any()
+        frame = frame.with_columns(
+            id_text(old, source.missing, source.exact_ids, is_plain).alias(new)
+        )
+    return frame
 
 
 def _spelled_as(frame: Frame, names: Iterable[str]) -> list[str]:

@@ -76,7 +76,11 @@ def _at_hierarchy_level(
     if _hides(hierarchy, level):
         return _hidden(field.values)
     current = field.level if isinstance(field.level, int) else 0
-    return field.values.replace({row[current]: row[max(level, current)] for row in hierarchy})
+    # A release that is read again may hold labels of any level. The lowest level decides.
+    below = reversed(range(current, max(level, current) + 1))
+    return field.values.replace(
+        {row[lower]: row[max(level, current)] for lower in below for row in hierarchy}
+    )
 
 
 def _at_named_level(values: pl.Series, kind: ColumnType, level: str) -> pl.Series:

@@ -11,10 +11,23 @@ def numbered_by_id(ids: pl.Series) -> tuple[pl.Series, pl.Series]:
 
     Shorter ids come first, so that numeric ids are in the same order with or without padding.
     """
-    distinct = ids.unique().alias("id").to_frame()
-    ordered = distinct.sort(pl.col("id").str.len_bytes(), "id").to_series()
-    numbers = pl.int_range(len(ordered), dtype=pl.Int32, eager=True)
-    return ids.replace_strict(ordered, numbers), ordered
+    keys = _as_integers(ids)
+    if keys is None:
+        by_text = ids.rank("dense").cast(pl.Int64)
+        keys = ids.str.len_bytes().cast(pl.Int64) * (len(ids) + 1) + by_text
+    numbers = (keys.rank("dense") - 1).cast(pl.Int32)
+    a_row_of = np.empty(numbers.to_numpy().max() + 1, np.uint32)
+    a_row_of[numbers.to_numpy()] = np.arange(len(ids), dtype=np.uint32)
+    return numbers, ids.gather(a_row_of).alias("id")
+
+
+def _as_integers(ids: pl.Series) -> pl.Series | None:
+    """Integers in the same order, if the ids are digits after one prefix. They sort faster."""
+    prefix = ids[0].rstrip("0123456789")
+    if not ids.str.contains(rf"^{pl.escape_regex(prefix)}[0-9]{{1,18}}$").all():
+        return None
+    digits = ids.str.strip_prefix(prefix)
+    return digits.cast(pl.Int64) + pl.Series(10 ** np.arange(19)).gather(digits.str.len_bytes())
 
 
 def numbered_by_content(codes: pl.DataFrame) -> pl.Series:

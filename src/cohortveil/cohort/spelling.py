@@ -45,14 +45,24 @@ def present_text(cells: pl.Series, missing: Sequence[str]) -> pl.Series:
 
 
 def header_key(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).strip(_INVISIBLE).casefold().split())
+    """A column's name without its letter case, and with underscores as spaces."""
+    words = unicodedata.normalize("NFC", name).strip(_INVISIBLE).casefold().replace("_", " ")
+    return " ".join(words.split())
 
 
-def id_text(column: str, missing: Sequence[str], exact: bool) -> nw.Expr:
-    """One spelling for each id, on any engine, since ids are too many to gather."""
-    trimmed = nw.col(column).cast(nw.String).str.strip_chars(_INVISIBLE)
-    folded = trimmed.str.to_uppercase()
-    is_whole_float = folded.str.contains(_WHOLE_FLOAT)
-    folded = nw.when(is_whole_float).then(folded.str.replace_all(r"\.0$", "")).otherwise(folded)
+def id_text(column: str, missing: Sequence[str], exact: bool, is_plain: bool) -> nw.Expr:
+    """One spelling for each id, on any engine, since ids are too many to gather.
+
+    `is_plain` says that the cells are known to need no trimming or folding.
+    """
+    trimmed = folded = nw.col(column)
+    if not is_plain:
+        trimmed = trimmed.str.strip_chars(_INVISIBLE)
+        upper = trimmed.str.to_uppercase()
+        folded = (
+            nw.when(upper.str.contains(_WHOLE_FLOAT))
+            .then(upper.str.replace_all(r"\.0$", ""))
+            .otherwise(upper)
+        )
     blanks = keys_of(pl.Series(missing, dtype=pl.String)).drop_nulls().str.to_uppercase()
     return nw.when(~folded.is_in(["", *blanks])).then(trimmed if exact else folded)

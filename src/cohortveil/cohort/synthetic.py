@@ -23,8 +23,19 @@ SYNTHETIC_STUDY: dict[str, Any] = {
         "smoking": {"role": "sensitive", "type": "category"},
     },
     "outcome": {"column": "readmitted", "positive": ["1"]},
+    "risk": {
+        "subgroups": ["diagnosis"],
+        "quasi_sets": [
+            ["sex", "diagnosis"],
+            ["sex", "diagnosis", "age"],
+            ["sex", "diagnosis", "age", "main_diagnosis"],
+            ["sex", "diagnosis", "age", "department"],
+            ["sex", "diagnosis", "age", "visit_date"],
+            ["sex", "diagnosis", "age", "main_diagnosis", "department", "visit_date"],
+        ],
+    },
 }
-"""The `[data]`, `[columns]` and `[outcome]` tables that describe `synthetic_records`."""
+"""The tables of a study of `synthetic_records`."""
 
 _PREVALENCE = 0.05
 _FIRST_DAY, _DAYS = np.datetime64("2016-01-01"), 2557

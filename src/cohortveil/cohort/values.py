@@ -13,7 +13,8 @@ EXPECTED: dict[ColumnType, str] = {
     "number": "a number. A comma or point before three digits is read only if [data] decimal, "
     f'which is "," or ".", settles its meaning. {_OR_MISSING}',
     "age": f"an age in years, from 0, or a band written LOW-HIGH or LOW+. {_OR_MISSING}",
-    "date": "a date with a four-digit year, such as YYYY-MM-DD, YYYYMMDD or YYYY.MM.DD. "
+    "date": "a date with a four-digit year, such as YYYY-MM-DD, YYYYMMDD or YYYY.MM.DD, and not "
+    "a count of days. "
     "DD/MM/YYYY and MM/DD/YYYY are ambiguous: "
     f'set [data] date_order to "dmy" or "mdy". {_OR_MISSING}',
     "zip": f"a ZIP code of five or nine digits. {_OR_MISSING}",

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +16,16 @@ import polars as pl
 
 from cohortveil.arrays import BoolArray, IntArray
 from cohortveil.cohort.limits import LONGEST_CELL, LONGEST_ROW
-from cohortveil.cohort.sources.table import LINE, SAMPLE_ROWS, Table, Wanted, header_row, matched
+from cohortveil.cohort.sources.table import (
+    LINE,
+    SAMPLE_ROWS,
+    Table,
+    Wanted,
+    footer_rows,
+    header_row,
+    matched,
+    repetitive,
+)
 from cohortveil.errors import InputError
 
 _SEPARATORS = ",;\t|"
@@ -72,7 +82,7 @@ def likeliest_separator(piece: str) -> str:
 def layout_of(piece: str, wanted: Wanted, origin: str) -> Layout:
     if not piece.strip():
         raise InputError(f"{origin} is empty.")
-    if "\0" in piece[:1000]:
+    if piece.count("\0", 0, 100) > 2:
         raise InputError(f'{origin} is not a text table, or needs [data] encoding = "utf-16".')
     start = piece[: 1 << 20] if piece.count("\n", 0, 1 << 20) > SAMPLE_ROWS else piece
     layouts = []
@@ -145,14 +155,27 @@ class _Rows:
     def cells(self, row: int) -> list[str]:
         return next(csv.reader([self._bytes(row).decode()], delimiter=self.separator))
 
-    def blank(self) -> BoolArray:
-        """Rows of only separators and spaces. A quoted empty cell makes a row a record."""
+    def records(self, header: Sequence[str], is_last: bool) -> BoolArray:
+        """The rows that are neither blank, nor the header again, nor a footer.
+
+        A quoted empty cell makes a row a record, in which every value is missing.
+        """
         filler = f"{self.separator} \t\n".encode()
-        blank = np.isin(self.data[self.starts], list(filler))
-        blank &= np.isin(self.data[self.ends - 1], list(filler))
-        for row in np.flatnonzero(blank):
-            blank[row] = not self._bytes(row).strip(filler)
-        return blank
+        records = ~np.isin(self.data[self.starts], list(filler))
+        records |= ~np.isin(self.data[self.ends - 1], list(filler))
+        for row in np.flatnonzero(~records):
+            records[row] = bool(self._bytes(row).strip(filler))
+        if len(header) == 1:
+            # With one column, an empty line among the records is a missing value.
+            return np.logical_or.accumulate(records[::-1])[::-1] | (not is_last)
+        for repeat in re.finditer(re.escape(self.separator.join(header).encode()), self.text):
+            row = int(np.searchsorted(self.ends, repeat.start()))
+            records[row] &= self._bytes(row) != repeat[0]
+        if is_last:
+            tail = range(len(records))[-SAMPLE_ROWS:]
+            for row in tail[len(tail) - footer_rows([self.cells(row) for row in tail]) :]:
+                records[row] &= not "".join(self.cells(row)).strip()
+        return records
 
     def check(self, records: BoolArray, header: Sequence[str], origin: str) -> None:
         for row in np.flatnonzero(self.ends - self.starts > LONGEST_CELL):
@@ -186,19 +209,20 @@ def read_delimited(stream: IO[bytes], wanted: Wanted, encoding: str, origin: str
         piece = next_piece(text, origin)
         layout = layout_of(piece, wanted, origin)
         places = matched(layout.header, wanted, origin)
-        parts = [pl.DataFrame(schema=dict.fromkeys(places, pl.String) | {LINE: pl.UInt32})]
+        parts: list[pl.DataFrame] = []
         piece = piece.split("\n", layout.header_end)[-1] or next_piece(text, origin)
         line = layout.header_end + 1
         while piece and places:
             rows = _Rows(piece, text, layout.separator, line)
-            records = ~rows.blank()
-            if len(layout.header) == 1:
-                # With one column, an empty line among the records is a missing value.
-                records = np.logical_or.accumulate(records[::-1])[::-1]
-            rows.check(records, layout.header, origin)
-            parts.append(_columns(rows, len(layout.header), places).filter(records))
             piece, line = next_piece(text, origin), rows.next_line
-    return Table(nw.from_native(pl.concat(parts)), layout.header, origin, "line")
+            records = rows.records(layout.header, is_last=not piece)
+            rows.check(records, layout.header, origin)
+            part = _columns(rows, len(layout.header), places).filter(records)
+            if not parts:
+                casts = repetitive(part)
+            parts.append(part.with_columns(casts))
+    empty = pl.DataFrame(schema=dict.fromkeys(places, pl.String) | {LINE: pl.UInt32})
+    return Table(nw.from_native(pl.concat(parts or [empty])), layout.header, origin, "line")
 
 
 def regular_layout(stream: IO[bytes], wanted: Wanted, origin: str) -> Layout | None:
@@ -208,11 +232,13 @@ def regular_layout(stream: IO[bytes], wanted: Wanted, origin: str) -> Layout | N
         layout, line = layout_of(piece, wanted, origin), 1
         if layout.header_end > 1:
             return None
+        piece = piece.split("\n", 1)[-1] or next_piece(text, origin)
         while piece:
-            rows = _Rows(piece, text, layout.separator, line)
-            one_per_line = rows.next_line - line == len(rows.lines)
-            if rows.text != piece.encode() or not one_per_line or rows.blank().any():
+            rows = _Rows(piece, text, layout.separator, line + 1)
+            is_strict = rows.text == piece.encode() and piece.count("\n") == len(rows.lines)
+            piece, line = next_piece(text, origin), rows.next_line - 1
+            records = rows.records(layout.header, is_last=not piece)
+            if not (is_strict and records.all() and len(layout.header) > 1):
                 return None
-            rows.check(~rows.blank(), layout.header, origin)
-            piece, line = next_piece(text, origin), rows.next_line
+            rows.check(records, layout.header, origin)
     return layout

@@ -15,6 +15,8 @@ LINE = "__line"
 SAMPLE_ROWS = 60
 """The header is looked for in this many rows."""
 
+_TOTALS = ("total", "totals", "grand total", "sum", "합계", "총계", "총합계", "합 계", "계")
+
 Wanted = Collection[str] | None
 """The names of the columns to read, or None for all."""
 
@@ -61,15 +63,45 @@ def header_row(rows: Sequence[Sequence[str]], wanted: Wanted) -> int:
     return next(place for place, cells in enumerate(filled) if cells >= 0.7 * max(filled))
 
 
+def footer_rows(rows: Sequence[Sequence[str]]) -> int:
+    """How many of a table's last rows are a row of totals, or notes below a blank row."""
+    filled = [[header_key(cell) for cell in row if cell.strip()] for row in rows]
+    if max(map(len, rows), default=0) < 3:
+        return 0
+    end = len(rows)
+    for place in reversed(range(len(rows))):
+        if len(filled[place]) > 1:
+            break
+        end = end if filled[place] else place
+    firsts = [cells[0].rstrip(":") for cells in filled[:end] if cells]
+    if firsts and firsts[-1] in _TOTALS and firsts.count(firsts[-1]) == 1:
+        end -= len(filled[end - 1]) < len(rows[end - 1])
+    return len(rows) - end
+
+
+def repetitive(sample: pl.DataFrame) -> list[pl.Expr]:
+    """Casts that hold text columns with few values in 4 bytes a cell instead of 16 or more."""
+    return [
+        pl.nth(place).cast(pl.Categorical(pl.Categories.random()))
+        for place, cells in enumerate(sample)
+        if cells.dtype == pl.String and len(cells) > 500 and cells.n_unique() < len(cells) / 5
+    ]
+
+
 def compact(columns: pl.LazyFrame, origin: str) -> pl.DataFrame:
     """The columns in memory, once they are known to hold single values of bounded length."""
     for name, dtype in columns.collect_schema().items():
         if dtype.is_nested() or dtype == pl.Object:
             raise InputError(f"Column '{name}' of {origin} holds lists or objects, not values.")
-    as_hex = pl.col(pl.Binary).bin.encode("hex")
-    table = columns.with_columns(as_hex, pl.col(pl.Null).cast(pl.String)).collect()
-    for cells in table.select(pl.col(pl.String)):
-        if (cells.str.len_bytes() > LONGEST_CELL).any():
+    as_text = pl.col(pl.Null, pl.Categorical, pl.Enum).cast(pl.String)
+    columns = columns.with_columns(pl.col(pl.Binary).bin.encode("hex"), as_text)
+    casts = repetitive(columns.head(50_000).collect())
+    table = columns.with_columns(casts).collect(engine="streaming")
+    for cells in table:
+        text = (
+            cells.dtype.categories.to_series() if isinstance(cells.dtype, pl.Categorical) else cells
+        )
+        if text.dtype == pl.String and (text.str.len_bytes() > LONGEST_CELL).any():
             raise InputError(
                 f"Column '{cells.name}' of {origin} has a cell above the limit of "
                 f"{LONGEST_CELL:,} bytes."

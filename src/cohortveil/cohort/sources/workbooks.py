@@ -16,6 +16,7 @@ from cohortveil.cohort.sources.table import (
     Table,
     Wanted,
     compact,
+    footer_rows,
     header_row,
     matched,
 )
@@ -74,6 +75,7 @@ def _table(sheet: pl.DataFrame, wanted: Wanted, origin: str) -> Table:
     rows = sheet.head(SAMPLE_ROWS).fill_null("").rows()
     top = header_row(rows, wanted)
     places = matched(rows[top], wanted, origin)
+    sheet = sheet.head(sheet.height - footer_rows(sheet.tail(SAMPLE_ROWS).fill_null("").rows()))
     filled = pl.any_horizontal(pl.lit(as_text(cells).is_not_null()) for cells in sheet)
     columns = sheet.lazy().select(pl.nth(place).alias(name) for name, place in places.items())
     lines = pl.int_range(1, sheet.height + 1, dtype=pl.UInt32, eager=True).alias(LINE)
