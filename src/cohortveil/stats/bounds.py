@@ -9,7 +9,7 @@ from cohortveil.stats.estimate import TAIL
 
 
 def binomial_bounds(
-    successes: ArrayLike, trials: ArrayLike, tail: float = TAIL
+    successes: ArrayLike, trials: ArrayLike, tail: ArrayLike = TAIL
 ) -> tuple[FloatArray, FloatArray]:
     """Exact (Clopper-Pearson) bounds on a rate, each wrong with probability at most `tail`.
 
@@ -23,7 +23,7 @@ def binomial_bounds(
 
 
 def auroc_bounds(
-    auroc: ArrayLike, smaller_class: ArrayLike, tail: float = TAIL
+    auroc: ArrayLike, smaller_class: ArrayLike, tail: ArrayLike = TAIL
 ) -> tuple[FloatArray, FloatArray]:
     """Bounds on an AUROC over independent patients, whatever the distribution of their scores.
 
@@ -31,7 +31,8 @@ def auroc_bounds(
     its tails are at most e times those of that binomial (Bentkus). The same holds for the mean
     of like runs, however much they depend on each other.
     """
-    return binomial_bounds(np.multiply(auroc, smaller_class), smaller_class, tail / np.e)
+    wins = np.multiply(auroc, smaller_class)
+    return binomial_bounds(wins, smaller_class, np.divide(tail, np.e))
 
 
 def benjamini_hochberg(p_values: FloatArray) -> FloatArray:

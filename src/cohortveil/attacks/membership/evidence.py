@@ -1,0 +1,70 @@
+"""What a target and its reference models say about each record's true outcome."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cohortveil.arrays import BoolArray, FloatArray, IntArray
+from cohortveil.attacks.target import Scored
+
+SMALLEST_RISK = 1e-12
+SHADOW_RECORDS = 20_000
+"""Ample for an attack model with three features."""
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """For each record, the number, mean and variance of the log-odds of some references."""
+
+    count: IntArray
+    mean: FloatArray
+    variance: FloatArray
+
+    @classmethod
+    def of(cls, log_odds: FloatArray, included: BoolArray) -> "Spread":
+        count = included.sum(axis=0)
+        mean = (log_odds * included).sum(axis=0) / count
+        return cls(count, mean, ((log_odds - mean) ** 2 * included).sum(axis=0) / count)
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """All that an attack may use. Who the target's members are is not part of it."""
+
+    labels: BoolArray
+    log_odds: FloatArray
+    """The target's log-odds of each record's true outcome."""
+    inside: Spread
+    """The references that were trained on the record's patient."""
+    outside: Spread
+    shadow_log_odds: FloatArray
+    """A sample of the references' answers, for which membership is known."""
+    shadow_members: BoolArray
+
+    @classmethod
+    def gather(cls, labels: BoolArray, target: Scored, references: Sequence[Scored]) -> "Evidence":
+        """Every patient must be a member of some references and not of others."""
+        log_odds = np.array([_true_log_odds(labels, model.risks) for model in references])
+        members = np.array([model.members for model in references])
+        sample = np.random.default_rng(0).choice(
+            members.size, min(members.size, SHADOW_RECORDS), replace=False
+        )
+        return cls(
+            labels,
+            _true_log_odds(labels, target.risks),
+            Spread.of(log_odds, members),
+            Spread.of(log_odds, ~members),
+            log_odds.ravel()[sample],
+            members.ravel()[sample],
+        )
+
+    @property
+    def midpoint(self) -> FloatArray:
+        """The log-odds to expect of a model that is as likely as not to have seen the record."""
+        return (self.inside.mean + self.outside.mean) / 2
+
+
+def _true_log_odds(labels: BoolArray, risks: FloatArray) -> FloatArray:
+    bounded = np.clip(risks.astype(np.float64), SMALLEST_RISK, 1 - SMALLEST_RISK)
+    return np.log(bounded / (1 - bounded)) * np.where(labels, 1, -1)
