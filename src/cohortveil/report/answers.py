@@ -1,0 +1,112 @@
+"""The first screen: a review board's questions, answered in plain words."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from cohortveil.findings import SOURCE
+from cohortveil.report.reading import Document, Subject, subject_name
+from cohortveil.report.wording import brief, count, counted, decimal, percent
+
+_QUESTIONS = {
+    "reidentification": "Can people be picked out of the table?",
+    "membership": "Does the model reveal who was in it?",
+    "extraction": "Can the model be copied?",
+    "attribute": "Does the model give away sensitive values?",
+}
+_HEADLINES = {"exposed": "Yes", "undetermined": "Not ruled out", "not_detected": "Not detected"}
+
+
+@dataclass(frozen=True)
+class Answer:
+    question: str
+    outcome: str
+    headline: str
+    text: str
+    aside: str = ""
+
+
+def answers(document: Document) -> Iterator[Answer]:
+    strategy, model = document.focus
+    for analysis, question in _QUESTIONS.items():
+        subject = (strategy, None if analysis == "reidentification" else model)
+        verdict = document.verdicts.about(subject).first(analysis=analysis)
+        # The fifth question takes room from the other four only when it is bad news.
+        if verdict and (analysis != "attribute" or verdict["outcome"] == "exposed"):
+            outcome = verdict["outcome"]
+            aside = _elsewhere(document, analysis, subject)
+            yield Answer(question, outcome, _HEADLINES[outcome], verdict["summary"], aside)
+    if document.verdicts:
+        yield _cost(document)
+
+
+def _elsewhere(document: Document, analysis: str, subject: Subject) -> str:
+    """A good answer for one choice must not hide bad ones for the others."""
+    others = [
+        verdict
+        for verdict in document.verdicts.where(analysis=analysis)
+        if (verdict["strategy"], verdict["model"]) != subject and verdict["strategy"] != SOURCE
+    ]
+    exposed = sum(verdict["outcome"] == "exposed" for verdict in others)
+    return f"Of the other {len(others)} tried, {exposed} exposed." if exposed else ""
+
+
+def _cost(document: Document) -> Answer:
+    table = document.of_analysis("reidentification", method=None, group="all")
+    table = table.about((document.focus[0], None))
+    utility = document.of_analysis("utility", method=None, group="all").about(document.focus)
+    headlines, sentences = [], []
+    if table:
+        removed, lost = (table.value(metric=f"suppressed_{it}") for it in ("records", "patients"))
+        headlines.append(f"{percent(table.value(metric='suppression_rate'))} of records")
+        sentences.append(
+            f"The table loses {counted(removed, 'record')}, and {counted(lost, 'patient')} "
+            f"altogether. Its quasi-identifiers lose {percent(table.value(metric='loss'))} "
+            "of their detail."
+        )
+    auroc, change = utility.value(metric="auroc"), utility.value(metric="auroc_change")
+    if auroc is not None:
+        ranking = (
+            "Given one record with the outcome and one without, the model ranks them correctly "
+            f"{100 * auroc:.1f} times in 100"
+        )
+        if change is None:
+            headlines.append(f"AUROC {decimal(auroc)}")
+            sentences.append(f"{ranking}; guessing gets 50.")
+        else:
+            baseline = document.provenance["baseline"]
+            name = subject_name((baseline["strategy"], baseline["model"]))
+            headlines.append(f"AUROC {decimal(auroc - change)} → {decimal(auroc)}")
+            sentences.append(f"{ranking}, against {100 * (auroc - change):.1f} for {name}.")
+    question = "What does protection cost?" if table else "How well does the model predict?"
+    headline = "; ".join(headlines) or "Not measurable"
+    return Answer(question, "cost", headline, " ".join(sentences), _guarantee(document))
+
+
+def _guarantee(document: Document) -> str:
+    privacy = document.of_analysis("privacy").about(document.focus)
+    epsilon = privacy.first(metric="epsilon")
+    if epsilon is None:
+        return "This model has no known privacy guarantee." if document.models else ""
+    return (
+        f"Guarantee: epsilon {brief(epsilon['value'])} per {epsilon['unit']}, "
+        f"delta {brief(privacy.value(metric='delta'))}, for the {epsilon['holds_for']}."
+    )
+
+
+def scope(document: Document) -> str:
+    size = document.provenance["input"]
+    noun = "synthetic record" if document.provenance["synthetic"] else "record"
+    sentences = [f"{counted(size['records'], noun)} of {counted(size['patients'], 'patient')}."]
+    if size["dropped_records"]:
+        sentences.append(f"{count(size['dropped_records'])} more had no patient or outcome.")
+    strategy, model = document.focus
+    named = [
+        f"{noun} ‘{name}’" for noun, name in (("strategy", strategy), ("model", model)) if name
+    ]
+    if strategy:
+        sentences.append(f"The answers are for {' with '.join(named)}.")
+    if document.provenance["unit"] == "record":
+        sentences.append(
+            "k and epsilon count records, so a patient with several is less protected."
+        )
+    return " ".join(sentences)

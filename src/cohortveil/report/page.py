@@ -1,0 +1,76 @@
+"""Stored results as one offline page."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import jinja2
+
+from cohortveil.report import wording
+from cohortveil.report.answers import answers, scope
+from cohortveil.report.charts import charts
+from cohortveil.report.forests import forests
+from cohortveil.report.model_tables import model_tables
+from cohortveil.report.pivot import Table, detail, figure, pivot, subject
+from cohortveil.report.reading import Document, subject_name
+from cohortveil.report.release_tables import release_tables
+
+_TITLES = {
+    "risk": "Re-identification risk",
+    "deidentify": "Release record",
+    "train": "Model card",
+    "audit": "Model audit",
+    "run": "Privacy review",
+}
+
+
+def render(stored: Mapping[str, Any]) -> str:
+    document = Document.of(stored)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("cohortveil.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("page.html").render(
+        title=_TITLES[document.provenance["command"]],
+        document=document,
+        provenance=document.provenance,
+        scope=scope(document),
+        answers=list(answers(document)),
+        limits=document.of_analysis("limit"),
+        charts=charts(document),
+        forests=forests(document),
+        release_tables=release_tables(document),
+        model_tables=model_tables(document),
+        costs=_costs(document),
+        settings=_settings(document.provenance["settings"]),
+        subject_name=subject_name,
+        wording=wording,
+    )
+
+
+def _costs(document: Document) -> Table:
+    return pivot(
+        "Time and memory",
+        "Seconds are summed over runs, which may overlap. Memory is the peak of one process.",
+        document.of_analysis("cost"),
+        ("Stage", lambda row: str(row["method"]).capitalize()),
+        {
+            "Seconds": figure("seconds", lambda seconds: f"{seconds:,.2f}"),
+            "Peak memory": figure("peak_memory", wording.megabytes),
+            "Milliseconds a step": figure("seconds_per_step", lambda it: wording.brief(1000 * it)),
+            "Device": detail("device"),
+        },
+        lambda row: subject(row) or "Whole study",
+    )
+
+
+def _settings(settings: Mapping[str, Any]) -> dict[str, str]:
+    """One line for each table of the study file."""
+    tables = {}
+    for name, table in settings.items():
+        named = name in ("columns", "strategies", "models")
+        tables |= {f"{name}.{key}": it for key, it in table.items()} if named else {name: table}
+    return {name: json.dumps(table, ensure_ascii=False) for name, table in tables.items() if table}

@@ -1,0 +1,54 @@
+"""Figures and keys as a reader should see them."""
+
+from collections.abc import Callable
+
+Style = Callable[[float], str]
+
+ATTACKS = {
+    "confidence": "Confidence",
+    "entropy": "Entropy",
+    "loss": "Loss",
+    "shadow": "Shadow models",
+    "shadow_threshold": "Shadow threshold",
+    "lira": "LiRA, online",
+    "lira_offline": "LiRA, offline",
+    "rmia": "RMIA",
+}
+OUTCOMES = {"exposed": "Exposed", "undetermined": "Undetermined", "not_detected": "Not detected"}
+
+
+def count(figure: float) -> str:
+    return f"{figure:,.0f}"
+
+
+def decimal(figure: float) -> str:
+    return f"{figure:z.3f}".replace("-", "−")
+
+
+def signed(figure: float) -> str:
+    return f"{figure:+z.3f}".replace("-", "−")
+
+
+def brief(figure: float) -> str:
+    return count(figure) if abs(figure) >= 1000 else f"{figure:.3g}"
+
+
+def percent(share: float) -> str:
+    """Rounding never turns a few into none, or most into all."""
+    if 0 < share < 0.0001:
+        return "<0.01%"
+    if 0.999 < share < 1:
+        return ">99.9%"
+    return f"{share:.2%}" if 0 < share < 0.01 else f"{share:.1%}"
+
+
+def megabytes(size: float) -> str:
+    return f"{size / 1e6:,.0f} MB"
+
+
+def counted(figure: float, noun: str) -> str:
+    return f"{count(figure)} {noun}{'' if figure == 1 else 's'}"
+
+
+def group_name(group: str) -> str:
+    return "All patients" if group == "all" else group.replace("=", ": ", 1)
