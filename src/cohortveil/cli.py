@@ -251,7 +251,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _stop(f"Error: {error.strerror or type(error).__name__}.", FAILED)
     except Exception as error:
         # Another library's message may quote a patient's values, so only the place is shown.
-        place = "".join(traceback.format_tb(error.__traceback__))
+        lines = "".join(traceback.format_exception(error)).splitlines(keepends=True)
+        place = "".join(line for line in lines if line.startswith('  File "'))
         return _stop(f"{place}Internal error: {type(error).__name__}. Please report it.", FAILED)
 
 

@@ -5,9 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from cohortveil.deid.dictionary import data_dictionary
 from cohortveil.deid.measures import measure_release, measure_source
 from cohortveil.deid.release import Release, apply_strategy
-from cohortveil.deid.writing import data_dictionary, folder_writer, release_writer, released_frame
+from cohortveil.deid.writing import folder_writer, release_writer, released_frame
 from cohortveil.errors import InputError
 from cohortveil.findings import SOURCE, Findings
 from cohortveil.output import FolderWriter, Writer

@@ -23,9 +23,7 @@ class TrainingRecord(BaseModel):
     @classmethod
     def of(cls, model: Model, canary_seed: int | None) -> "TrainingRecord":
         """Without a seed, the canary audit is left out."""
-        canaries = Findings()
-        if model.guarantee and canary_seed is not None:
-            canaries = check_guarantee(model.guarantee, canary_seed)
+        canaries = Findings() if canary_seed is None else check_guarantee(model, canary_seed)
         return cls(
             guarantee=model.guarantee,
             seconds_per_step=model.seconds_per_step,
