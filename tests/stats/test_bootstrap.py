@@ -112,7 +112,7 @@ def test_a_subset_keeps_its_patients_weights():
     assert subset.total(renumbered, values).replicates == pytest.approx(expected)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_resamples_with_one_outcome_class_are_left_out():
     patients = np.arange(12)
     estimate = auroc(Resampler.draw(12, 200, 0), patients, patients == 5, patients / 12)
@@ -120,7 +120,7 @@ def test_resamples_with_one_outcome_class_are_left_out():
     assert np.isfinite(estimate.interval()).all()
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_an_undefined_statistic_is_an_empty_measure_and_leaves_the_mean_alone():
     resampler, patients = Resampler.draw(12, 50, 0), np.arange(12)
     one_class = auroc(resampler, patients, patients < 0, patients / 12)

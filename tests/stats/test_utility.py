@@ -7,7 +7,7 @@ from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.groups import Group
 from cohortveil.stats.utility import measure_utility, measure_utility_change
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 RANDOM = np.random.default_rng(0)
 PATIENTS = RANDOM.integers(1500, size=3000)

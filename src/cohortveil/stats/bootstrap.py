@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.kernels import kernel
@@ -38,9 +38,12 @@ class Resampler:
         present, renumbered = np.unique(patients, return_inverse=True)
         return replace(self, starts=self.starts[present]), renumbered
 
-    def total(self, patients: IntArray, values: FloatArray | BoolArray | None = None) -> Estimate:
+    def by_patient(self, patients: IntArray, values: ArrayLike | None) -> FloatArray:
+        return np.bincount(patients, values, len(self.starts)).astype(np.float64, copy=False)
+
+    def total(self, patients: IntArray, values: ArrayLike | None = None) -> Estimate:
         """The sum of the records' values, or without values the number of records."""
-        sums = np.bincount(patients, values, len(self.starts)).astype(np.float64)
+        sums = self.by_patient(patients, values)
         replicates = _resampled_totals(self.tape, self.starts, self.resamples, sums)
         return Estimate(float(sums.sum()), replicates, sums)
 

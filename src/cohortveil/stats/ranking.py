@@ -39,7 +39,7 @@ def auroc(
     )
     starts = resampler.starts[patients]
     replicates = _resampled_auroc(resampler.tape, starts, resampler.resamples, labels, edges)
-    return Estimate(value, replicates, np.bincount(patients, slopes, len(resampler.starts)))
+    return Estimate(value, replicates, resampler.by_patient(patients, slopes))
 
 
 def auprc(
@@ -57,8 +57,8 @@ def auprc(
     # A record moves the precision at its own score and at every lower one.
     gain = np.cumsum((found / flagged)[::-1])[::-1]
     dilution = np.cumsum((found * precision / flagged)[::-1])[::-1]
-    slopes = labels * np.repeat(precision + gain - value, sizes) - np.repeat(dilution, sizes)
-    influence = np.bincount(patients, slopes / positives[-1], len(resampler.starts))
+    slopes = np.where(labels, np.repeat(precision + gain - value, sizes), 0.0)
+    influence = resampler.by_patient(patients, slopes - np.repeat(dilution, sizes)) / positives[-1]
     starts = resampler.starts[patients]
     replicates = _resampled_auprc(resampler.tape, starts, resampler.resamples, labels, edges)
     return Estimate(value, replicates, influence)

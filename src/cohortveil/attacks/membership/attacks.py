@@ -28,7 +28,8 @@ class Attack:
 
     def per_patient(self, scores: FloatArray, patients: IntArray) -> FloatArray:
         """Patients must be numbered without gaps."""
-        return np.bincount(patients, scores) / np.bincount(patients) ** self.power
+        sums = np.bincount(patients, scores).astype(np.float64, copy=False)
+        return sums / np.bincount(patients) ** self.power
 
 
 def confidence(evidence: Evidence) -> FloatArray:
@@ -72,7 +73,8 @@ def lira_offline(evidence: Evidence) -> FloatArray:
     """How far the target stands above the references that never saw the patient, as a z-score."""
     outside = evidence.outside
     variance = _pooled(outside.variance, outside.count, _strata(evidence.labels, outside.mean))
-    return (evidence.log_odds - outside.mean) / np.sqrt(variance + SMALLEST_VARIANCE)
+    deviation: FloatArray = np.sqrt(variance + SMALLEST_VARIANCE)
+    return (evidence.log_odds - outside.mean) / deviation
 
 
 def rmia(evidence: Evidence) -> FloatArray:
@@ -117,5 +119,5 @@ def _strata(labels: BoolArray, expected: FloatArray) -> IntArray:
 
 def _pooled(own: FloatArray, models: IntArray, strata: IntArray) -> FloatArray:
     """Each record's figure, drawn toward its stratum's mean: the fewer models, the further."""
-    pooled = (np.bincount(strata, own) / np.bincount(strata).clip(1))[strata]
+    pooled: FloatArray = (np.bincount(strata, own) / np.bincount(strata).clip(1))[strata]
     return pooled + (own - pooled) * models / (models + POOLED_WEIGHT)

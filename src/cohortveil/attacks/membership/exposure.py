@@ -7,11 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from cohortveil.arrays import BoolArray, FloatArray
+from cohortveil.attacks.membership.performance import group_auroc
 from cohortveil.attacks.membership.population import Population
 from cohortveil.attacks.membership.rates import Scoreboard
 from cohortveil.attacks.membership.roster import Roster
 from cohortveil.attacks.membership.settings import Margins
+from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.bounds import auroc_bounds
+from cohortveil.stats.estimate import Estimate
 from cohortveil.stats.groups import Group
 
 FALSE_ALARM_RATE = 0.05
@@ -19,6 +22,8 @@ FALSE_ALARM_RATE = 0.05
 MARGIN_FPR = 0.01
 TESTS_PER_ATTACK = 3
 """An AUROC that is too high, one that is too low, and a true positive rate."""
+ENOUGH_FOR_A_VARIANCE = 100
+"""With fewer members or non-members, an AUROC's lower bound assumes the widest distribution."""
 
 
 @dataclass(frozen=True)
@@ -57,17 +62,10 @@ def find_exposure(
     scores: Mapping[str, Sequence[FloatArray]],
     looks: int = 1,
 ) -> list[Exposure]:
-    """The whole cohort and then each group, from each run's members and each attack's scores.
-
-    The false alarm rate is shared equally among the report's `looks`, then among columns, then
-    among a column's groups, so that a thousand diagnoses don't blunt the look at the outcome.
-    """
+    """The whole cohort and then each group, from each run's members and each attack's scores."""
     groups = [None, *population.groups]
     patients = [np.arange(len(population)), *population.group_patients]
-    columns = [group and group.column for group in groups]
-    sizes = Counter(columns)
-    tests = looks * len(sizes) * len(scores) * TESTS_PER_ATTACK
-    tails = np.array([FALSE_ALARM_RATE / (tests * sizes[column]) for column in columns])
+    tails = _shares(groups) * FALSE_ALARM_RATE / (looks * len(scores) * TESTS_PER_ATTACK)
 
     roster = Roster.of(patients, len(population))
     whole = Scoreboard(members, roster, [MARGIN_FPR], tails)
@@ -76,10 +74,19 @@ def find_exposure(
     by_fold = [halved.rate(runs) for runs in scores.values()]
 
     both_ways = _both_ways([rate.auroc for rate in rates])
+    turned, strongest = np.divmod(both_ways.argmax(axis=0), len(scores))
+    attacks = [list(scores)[index] for index in strongest]
     smaller = np.minimum(whole.inside, whole.outside).min(axis=0)
+    trials = smaller.astype(np.float64)
+    no_resamples = Resampler.draw(len(population), resamples=0, seed=0)
+    for index in np.flatnonzero(smaller >= ENOUGH_FOR_A_VARIANCE):
+        area = group_auroc(no_resamples, patients[index], members, scores[attacks[index]])
+        trials[index] = np.clip(
+            _like_trials(area), smaller[index], len(members) * len(patients[index])
+        )
     aurocs = _bounded(
         _chosen_on_other_fold(_both_ways([rate.auroc for rate in by_fold])),
-        auroc_bounds(both_ways.max(axis=0), smaller, tails)[0],
+        auroc_bounds(both_ways.max(axis=0), trials, tails)[0],
         auroc_bounds(both_ways.max(axis=0), smaller)[1],
     )
     tprs = _bounded(
@@ -87,13 +94,21 @@ def find_exposure(
         np.max([rate.tpr_low[:, 0] for rate in rates], axis=0),
         np.max([rate.tpr_high[:, 0] for rate in rates], axis=0),
     )
-    names = list(scores)
-    return [
-        Exposure(group, len(rows), names[best % len(names)], best >= len(names), auroc, tpr)
-        for group, rows, best, auroc, tpr in zip(
-            groups, patients, both_ways.argmax(axis=0).tolist(), aurocs, tprs, strict=True
-        )
-    ]
+    columns = zip(groups, map(len, patients), attacks, map(bool, turned), aurocs, tprs, strict=True)
+    return [Exposure(*fields) for fields in columns]
+
+
+def _shares(groups: Sequence[Group | None]) -> FloatArray:
+    """Equal among columns, so that a thousand diagnoses don't blunt the look at the outcome."""
+    columns = [group and group.column for group in groups]
+    sizes = Counter(columns)
+    return np.array([1 / (len(sizes) * sizes[column]) for column in columns])
+
+
+def _like_trials(area: Estimate) -> float:
+    """The number of binomial trials whose rate would have this AUROC's jackknife variance."""
+    variance = float(area.influence @ area.influence)
+    return area.value * (1 - area.value) / variance if variance else 0.0
 
 
 def _both_ways(aurocs: Sequence[FloatArray]) -> FloatArray:

@@ -33,6 +33,8 @@ class Examiner:
         self._unit, self._owners, self._members = unit, owners, members
         self._folds, self._resampler = folds[owners], resampler
         self._board = Scoreboard(members, Roster.everyone(len(owners)), ROC_FPRS, owners=owners)
+        sides = np.array(members), ~np.array(members)
+        self._sides = [(side, resampler.total(owners, side.sum(axis=0))) for side in sides]
 
     def rows(
         self, method: str, scores: Sequence[FloatArray], membership_rate: float
@@ -70,10 +72,10 @@ class Examiner:
 
     def decision_rows(self, method: str, flags: Sequence[BoolArray]) -> Iterator[Measure]:
         """Advantage, and the accuracy among equally many members and non-members."""
-        owners = np.tile(self._owners, len(flags))
-        flagged, members = np.concatenate(flags), np.concatenate(self._members)
+        flagged = np.array(flags)
         found, mistaken = (
-            self._resampler.mean(owners[side], flagged[side]) for side in (members, ~members)
+            self._resampler.total(self._owners, (flagged & side).sum(axis=0)) / count
+            for side, count in self._sides
         )
         advantage = found - mistaken
         for metric, estimate in {"advantage": advantage, "accuracy": advantage / 2 + 0.5}.items():

@@ -84,7 +84,7 @@ class Scoreboard:
 def _independent_patients(owners: IntArray) -> int:
     """Kish's effective sample size, as if all records of a patient fared alike."""
     records = np.bincount(owners)
-    return int(len(owners) ** 2 // max(records @ records, 1))
+    return len(owners) ** 2 // int(records @ records)
 
 
 @kernel()

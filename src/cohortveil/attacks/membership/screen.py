@@ -85,7 +85,8 @@ def _rows(column: str, labels: Sequence[Label], settings: MembershipSettings) ->
     common = np.array([len(label.group.rows) >= settings.screen_records for label in labels])
 
     def shortlist(auroc: float, advantage: float) -> BoolArray:
-        return common & ((abs(aurocs - 0.5) > auroc - 0.5) | (abs(advantages) > advantage))
+        striking = (abs(aurocs - 0.5) > auroc - 0.5) | (abs(advantages) > advantage)
+        return np.asarray(common & striking)
 
     listed = shortlist(settings.screen_auroc, settings.screen_advantage)
     yield row("labels_tested", len(labels))
@@ -106,7 +107,8 @@ def _rows(column: str, labels: Sequence[Label], settings: MembershipSettings) ->
             advantage_threshold=advantage,
             confirmed=int((chosen & discovered).sum()),
         )
-    for index in sorted(np.flatnonzero(listed), key=lambda at: labels[at].p_value)[:LISTED_LABELS]:
+    surest = sorted(np.flatnonzero(listed).tolist(), key=lambda index: labels[index].p_value)
+    for index in surest[:LISTED_LABELS]:
         label = labels[index]
         yield label.auroc.measure(
             "membership",

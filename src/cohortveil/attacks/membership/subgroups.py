@@ -95,5 +95,5 @@ def _quarters(numbers: FloatArray) -> IntArray:
 def _by_code(column: str, codes: IntArray, values: Sequence[str]) -> Iterator[Group]:
     order, counts = np.argsort(codes, kind="stable"), np.bincount(codes)
     ends = np.cumsum(counts)
-    for code in np.flatnonzero(counts >= SMALLEST_NAMED_GROUP):
+    for code in np.flatnonzero(counts >= SMALLEST_NAMED_GROUP).tolist():
         yield Group(column, values[code], order[ends[code] - counts[code] : ends[code]])

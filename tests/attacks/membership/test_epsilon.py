@@ -1,0 +1,15 @@
+import numpy as np
+import pytest
+
+from cohortveil.attacks.membership.epsilon import roc_bound
+
+
+@pytest.mark.parametrize(("epsilon", "delta"), [(0, 0), (1, 1e-5), (2, 0.1), (5000, 1e-5)])
+def test_the_bound_is_the_curve_of_randomized_response(epsilon, delta):
+    # With chance delta the mechanism confesses. Otherwise it lies with odds of 1 to e^epsilon.
+    lie = (1 - delta) * np.exp(-np.logaddexp(0, epsilon))
+    fprs, tprs = [0, lie, 1 - delta, 1], [delta, 1 - lie, 1, 1]
+    area, *points = roc_bound(epsilon, delta, "patient").measures
+    assert area.value == pytest.approx(np.trapezoid(tprs, fprs))
+    expected = np.interp([row.details["fpr"] for row in points], fprs, tprs)
+    assert [row.value for row in points] == pytest.approx(expected)
