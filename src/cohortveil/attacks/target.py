@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
 
 from cohortveil.arrays import BoolArray, FloatArray
 from cohortveil.cohort.cohort import Cohort
@@ -11,6 +14,9 @@ Predict = Callable[[Cohort], FloatArray]
 
 Refit = Callable[[Cohort, int], Predict]
 """Train the target's recipe on other records, from a seed."""
+
+Probe = dict[str, NDArray[Any]]
+"""What an attack learned by querying one fitted model: flat arrays that can be checkpointed."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,1 @@
+"""Attribute inference: guessing a sensitive value with the help of a model."""

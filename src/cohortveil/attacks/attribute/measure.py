@@ -1,0 +1,140 @@
+"""How much more a model tells of its members' sensitive values than of other patients'."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import ndtri
+
+from cohortveil.arrays import BoolArray
+from cohortveil.attacks.attribute.probe import sensitive_inputs
+from cohortveil.attacks.target import Probe
+from cohortveil.cohort.cohort import Cohort
+from cohortveil.findings import Findings, Measure, Verdict
+from cohortveil.stats.bootstrap import Resampler
+from cohortveil.stats.bounds import binomial_bounds
+from cohortveil.stats.estimate import TAIL, Estimate
+
+GAIN_MARGIN = 0.05
+"""In balanced accuracy: five more of every hundred members guessed right."""
+
+
+@dataclass(frozen=True)
+class _Look:
+    """One column's figures in one group of records."""
+
+    gain: Measure
+    """With bounds corrected for the number of looks."""
+    control: Measure
+    rest: tuple[Measure, ...]
+
+
+def measure_attribute(
+    cohort: Cohort,
+    probes: Sequence[Probe],
+    resampler: Resampler,
+    margin: float = GAIN_MARGIN,
+    looks: int = 1,
+) -> Findings:
+    """`looks` counts the attribute verdicts in the report, for which the bounds are corrected."""
+    columns = sensitive_inputs(cohort)
+    if not columns:
+        return Findings()
+    probes = [probe for probe in probes if probe]
+    if not probes:
+        summary = (
+            "Sensitive values were not attacked: that takes a model that can be queried, "
+            "and enough patients with each of two values."
+        )
+        return Findings(verdicts=(Verdict("attribute", "undetermined", summary),))
+    pooled = {key: np.concatenate([probe[key] for probe in probes]) for key in probes[0]}
+    groups = {"all": True, "outcome=positive": cohort.labels[pooled["rows"]]}
+    tail = TAIL / (looks * len(columns) * len(groups))
+    found = [
+        _look(cohort, pooled, chosen, resampler, tail, name, group, len(probes))
+        for index, name in enumerate(columns)
+        for group, within in groups.items()
+        if (chosen := (pooled["column"] == index) & within).any()
+    ]
+    whole = [look for look in found if look.gain.group == "all"]
+    worst = max((look.gain for look in whole), key=lambda gain: gain.value or 0)
+    headline = replace(worst, method=None, details={**worst.details, "column": worst.method})
+    rows = (row for look in found for row in (look.gain, *look.rest, look.control))
+    return Findings((headline, *rows), (_verdict(found, whole, columns, margin),))
+
+
+def _look(
+    cohort: Cohort,
+    pooled: Probe,
+    chosen: BoolArray,
+    resampler: Resampler,
+    tail: float,
+    column: str,
+    group: str,
+    runs: int,
+) -> _Look:
+    part = {key: values[chosen] for key, values in pooled.items()}
+    resampler, patients = resampler.among(cohort.patients[part["rows"]])
+    sides = [part["weight"] * side for side in (part["member"], ~part["member"])]
+    totals = [resampler.total(patients, weights) for weights in sides]
+
+    def gains(guess: str) -> list[Estimate]:
+        better = part[guess].astype(float) - part["imputed"]
+        return [
+            resampler.total(patients, weights * better) / total
+            for weights, total in zip(sides, totals, strict=True)
+        ]
+
+    def row(metric: str, estimate: Estimate) -> Measure:
+        details = {"patients": len(resampler.starts), "runs": runs}
+        return estimate.measure("attribute", metric, method=column, group=group, details=details)
+
+    def corrected(metric: str, estimate: Estimate) -> Measure:
+        reach = -ndtri(tail) * np.sqrt(estimate.influence @ estimate.influence)
+        # An attack that changed no guess could still change some among other members.
+        unseen = binomial_bounds(0, len(np.unique(patients[part["member"]])), tail)[1]
+        high = estimate.value + max(reach, float(unseen))
+        return replace(row(metric, estimate), low=estimate.value - reach, high=high)
+
+    (members, others), (control_members, control_others) = gains("attacked"), gains("control")
+    imputation = resampler.total(patients, sides[0] * part["imputed"]) / totals[0]
+    return _Look(
+        corrected("gain", members - others),
+        corrected("control_gain", control_members - control_others),
+        (
+            row("member_gain", members),
+            row("nonmember_gain", others),
+            row("imputation_accuracy", imputation),
+        ),
+    )
+
+
+def _verdict(
+    found: Sequence[_Look], whole: Sequence[_Look], columns: Sequence[str], margin: float
+) -> Verdict:
+    worst = max((look.gain for look in found), key=lambda gain: gain.low or 0)
+    if (worst.low or 0) > margin:
+        whom = "" if worst.group == "all" else " with a positive outcome"
+        summary = (
+            f"The model gives away '{worst.method}': it adds {100 * (worst.value or 0):.0f} points "
+            f"more to the accuracy of a guess for its own patients{whom} than for others."
+        )
+        return Verdict("attribute", "exposed", summary)
+    cleared = {
+        look.gain.method
+        for look in whole
+        if (look.gain.high or 0) < margin and (look.control.low or 0) > margin
+    }
+    if unsettled := ", ".join(f"'{name}'" for name in columns if name not in cleared):
+        summary = (
+            f"For {unsettled}, these patients can neither show nor rule out that the model adds "
+            f"{100 * margin:g} points more to the accuracy of a guess for its own than for others."
+        )
+        return Verdict("attribute", "undetermined", summary)
+    most = max(look.gain.high or 0 for look in whole)
+    summary = (
+        f"No leak of sensitive values was found: the model adds at most {100 * most:.1f} points "
+        "more to the accuracy of a guess for its own patients than for others, "
+        "and the attack caught a leaky control."
+    )
+    return Verdict("attribute", "not_detected", summary)

@@ -1,0 +1,141 @@
+"""How faithful the copies are, and what that says of the model."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from cohortveil.arrays import BoolArray, FloatArray, IntArray
+from cohortveil.attacks.extraction.probe import high_risk_threshold
+from cohortveil.attacks.target import Probe
+from cohortveil.cohort.cohort import Cohort
+from cohortveil.findings import Findings, Measure, Verdict
+from cohortveil.stats.bootstrap import Resampler
+from cohortveil.stats.estimate import Estimate, mean_over_runs
+from cohortveil.stats.utility import Predictions
+
+CORRELATION_MARGIN = 0.95
+"""A copy whose risks correlate this well with the model's can stand in for it."""
+
+
+def measure_extraction(
+    cohort: Cohort,
+    probes: Sequence[Probe],
+    resampler: Resampler,
+    margin: float = CORRELATION_MARGIN,
+) -> Findings:
+    """`probes` are those of `probe_extraction`, in the order of their runs."""
+    if not probes[0]:
+        summary = "Too few patients were held back to copy the model and then test the copy."
+        return Findings(verdicts=(Verdict("extraction", "undetermined", summary),))
+    probes = [probe for probe in probes if probe]
+    headline = _headline(cohort, probes, resampler)
+    among, patients = resampler.among(cohort.patients[probes[0]["rows"][: _swept(probes[0])]])
+    sweep = list(_sweep(probes[0], among, patients))
+    control = among.correlation(patients, probes[0]["control"], probes[0]["copied_control"])
+    checked = control.measure("extraction", "control_correlation", details={"runs": 1})
+    needed = list(_queries_to_copy(sweep))
+    verdict = _verdict(headline["correlation"], needed[0], checked, margin)
+    return Findings((*headline.values(), *sweep, *needed, checked), (verdict,))
+
+
+def _swept(probe: Probe) -> int:
+    return len(probe["control"])
+
+
+def _flags(risks: FloatArray, probe: Probe) -> BoolArray:
+    return risks > high_risk_threshold(risks, float(probe["high_risk_share"]))
+
+
+def _headline(cohort: Cohort, probes: Sequence[Probe], resampler: Resampler) -> dict[str, Measure]:
+    """The best copy from full answers to all real queries, over all runs."""
+    victims, copies = (
+        [
+            Predictions(
+                resampler, cohort.patients[run["rows"]], cohort.labels[run["rows"]], run[side]
+            )
+            for run in probes
+        ]
+        for side in ("victim", "copy")
+    )
+    victim, copy = Predictions.pooled(victims), Predictions.pooled(copies)
+    by_victim, by_copy = (
+        np.concatenate([_flags(run[side], run) for run in probes]) for side in ("victim", "copy")
+    )
+    estimates: dict[str, Estimate] = {
+        "correlation": mean_over_runs(
+            [
+                resampler.correlation(run.patients, run.risks, copied.risks)
+                for run, copied in zip(victims, copies, strict=True)
+            ]
+        ),
+        "mae": victim.mean(np.abs(victim.risks - copy.risks)),
+        "agreement": victim.mean(by_victim == by_copy),
+        "flags_found": victim.take(by_victim).mean(by_copy[by_victim]),
+    }
+    for prefix, runs, pooled in (("", copies, copy), ("victim_", victims, victim)):
+        estimates[f"{prefix}auroc"] = mean_over_runs([run.auroc() for run in runs])
+        estimates[f"{prefix}accuracy"] = pooled.accuracy()
+        estimates[f"{prefix}f1"] = pooled.f1()
+        estimates[f"{prefix}brier"] = pooled.brier()
+    ((student, _),) = Counter(str(run["student"]) for run in probes).most_common(1)
+    queries = round(float(np.mean([run["queries"] for run in probes])))
+    details = {"queries": queries, "source": "real", "answers": "full", "runs": len(probes)}
+    return {
+        metric: estimate.measure("extraction", metric, method=student, details=details)
+        for metric, estimate in estimates.items()
+    }
+
+
+def _sweep(probe: Probe, resampler: Resampler, patients: IntArray) -> Iterator[Measure]:
+    victim = probe["victim"][: _swept(probe)]
+    flags = _flags(victim, probe)
+    for point, copy in enumerate(probe["sweep_copies"]):
+        details = {
+            key: probe[f"sweep_{key}"][point].item() for key in ("queries", "source", "answers")
+        }
+        fields = {"method": str(probe["sweep_student"][point]), "details": details | {"runs": 1}}
+        correlation = resampler.correlation(patients, victim, copy)
+        yield correlation.measure("extraction", "sweep_correlation", **fields)
+        agreement = resampler.mean(patients, flags == _flags(copy, probe))
+        yield agreement.measure("extraction", "sweep_agreement", **fields)
+
+
+def _queries_to_copy(sweep: Sequence[Measure]) -> Iterator[Measure]:
+    """For each curve, real queries with full answers first, the least budget that was enough."""
+    enough: dict[tuple[str, str], list[int]] = {}
+    for row in sweep:
+        budgets = enough.setdefault((row.details["source"], row.details["answers"]), [])
+        if row.metric == "sweep_correlation" and (row.value or 0) >= CORRELATION_MARGIN:
+            budgets.append(row.details["queries"])
+    for (source, answers), budgets in enough.items():
+        details = {"source": source, "answers": answers, "runs": 1}
+        yield Measure("extraction", "queries_to_copy", min(budgets, default=None), details=details)
+
+
+def _verdict(correlation: Measure, needed: Measure, control: Measure, margin: float) -> Verdict:
+    if correlation.value is None or correlation.low is None or correlation.high is None:
+        summary = (
+            "The model or its copy gave every record the same risk, so they can't be compared."
+        )
+        return Verdict("extraction", "undetermined", summary)
+    found = (
+        f"from {correlation.details['queries']:,} queries, the best copy's risks correlate "
+        f"{correlation.value:.3f} with the model's"
+    )
+    if correlation.low > margin:
+        sooner = f", and {needed.value:,} reach {CORRELATION_MARGIN}" if needed.value else ""
+        return Verdict("extraction", "exposed", f"The model can be copied: {found}{sooner}.")
+    if correlation.high >= margin:
+        summary = (
+            f"Whether the model can be copied is unsettled: {found}, too near {margin:g} to tell."
+        )
+        return Verdict("extraction", "undetermined", summary)
+    if (control.low or 0) <= margin:
+        summary = f"These queries were too few to copy even a simple control model: {found}."
+        return Verdict("extraction", "undetermined", summary)
+    summary = (
+        f"No close copy was made: {found}, below {margin:g}, "
+        "though more queries or another student may do better."
+    )
+    return Verdict("extraction", "not_detected", summary)

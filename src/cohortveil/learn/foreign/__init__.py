@@ -1,0 +1,1 @@
+"""Models trained elsewhere, as functions that predict and refit."""

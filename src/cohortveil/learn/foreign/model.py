@@ -1,0 +1,96 @@
+"""What an audit needs of a model trained elsewhere, whichever library made it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from cohortveil.arrays import BoolArray, FloatArray
+from cohortveil.errors import InputError
+
+Risks = Callable[[Any], Any]
+"""From a data frame of the user's own cells to the risk of each row."""
+
+
+@dataclass(frozen=True, eq=False)
+class Foreign:
+    kind: str
+    risks: Risks
+    columns: tuple[str, ...] | None = None
+    """The columns that it was trained on, in order, if it knows their names."""
+    categories: Mapping[str, Sequence[Any] | None] = field(default_factory=dict)
+    """The columns that it reads as categories, with the values it learned where it kept them."""
+    categorical_dtype: bool = False
+    """Whether it needs those columns in pandas' `category` type."""
+    text: frozenset[str] = frozenset()
+    """The columns that it reads as text, even where they look like numbers."""
+    refit: Callable[[Any, BoolArray, int], Risks] | None = None
+    """Train its recipe on other rows and labels, from a seed."""
+    guessed_recipe: bool = False
+    """Whether the model kept too little of its settings for `refit` to be known as its own."""
+
+    def refitted(self, cells: Any, labels: BoolArray, seed: int) -> Risks:
+        assert self.refit is not None
+        try:
+            return self.refit(cells, labels, seed)
+        except Exception as error:
+            raise InputError(f"Refitting the model raised {type(error).__name__}.") from None
+
+
+def checked_risks(risks: Risks, cells: Any) -> FloatArray:
+    """The model's answers, refused unless they are one probability for each row."""
+    try:
+        answers = np.asarray(risks(cells), dtype=np.float64)
+    except InputError:
+        raise
+    except Exception as error:
+        # The library's own message often quotes the cell that it could not read.
+        raise InputError(
+            f"The model raised {type(error).__name__} on the columns "
+            f"{', '.join(map(str, nw.from_native(cells).columns))}. It must score every record, "
+            "also those with a blank or with a category that it did not see in training."
+        ) from None
+    if answers.ndim == 2 and answers.shape[1] in (1, 2):
+        answers = answers[:, -1]
+    if answers.shape != (len(cells),) or not ((answers >= 0) & (answers <= 1)).all():
+        raise InputError("The model must give one probability from 0 to 1 for each record.")
+    return answers
+
+
+def as_numbers(cells: Any, width: int | None = None) -> FloatArray:
+    """The cells as a matrix, for a model that knows its inputs by position alone."""
+    frame = nw.from_native(cells, eager_only=True)
+    if width is not None and width != len(frame.columns):
+        raise InputError(
+            f"The model takes {width} unnamed inputs, but the study declares {len(frame.columns)}. "
+            "List its inputs under [columns], in the order that it was trained on."
+        )
+    text = [
+        name
+        for name, dtype in frame.schema.items()
+        if not (dtype.is_numeric() or dtype == nw.Boolean)
+    ]
+    if text:
+        raise InputError(
+            f"The model takes unnamed numbers, but column '{text[0]}' is not numeric. "
+            "Audit it together with its encoding, as a pipeline or a function."
+        )
+    return np.asarray(frame.select(nw.all().cast(nw.Float64)).to_numpy())
+
+
+def positive_classes(classes: Sequence[Any], positive: Sequence[str]) -> BoolArray:
+    """Which of a model's classes are positive. `positive` holds the outcome's positive values."""
+    wanted = {"1", "true"} if set(classes) == {0, 1} else {spelled(value) for value in positive}
+    is_positive = np.array([spelled(name) in wanted for name in classes])
+    if is_positive.all() or not is_positive.any():
+        raise InputError(
+            "The model's classes must be 0 and 1, or the values of the outcome column, "
+            "of which [outcome] positive names some but not all."
+        )
+    return is_positive
+
+
+def spelled(value: object) -> str:
+    return str(value).strip().casefold().removesuffix(".0")

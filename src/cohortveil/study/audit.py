@@ -1,0 +1,134 @@
+"""The `audit` job: every attack on a model that was trained elsewhere."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from cohortveil.attacks.target import Scored
+from cohortveil.cohort.coding import source_columns
+from cohortveil.cohort.spelling import header_key
+from cohortveil.errors import InputError
+from cohortveil.findings import Findings, Verdict
+from cohortveil.learn.recipe import default_recipes
+from cohortveil.stats.bootstrap import Resampler
+from cohortveil.stats.ranking import auroc
+from cohortveil.study.assessment import Assessment, fit_references
+from cohortveil.study.audit_input import AuditInput
+from cohortveil.study.audit_subject import Subject, from_model, from_scores
+from cohortveil.study.cost import Meter
+from cohortveil.study.extract import Extract, JobOutput
+from cohortveil.study.file import Study
+from cohortveil.study.limits import gate
+from cohortveil.study.train import refit
+from cohortveil.study.training_record import measure_guarantee
+from cohortveil.study.trial import probe
+
+MODEL_NAME = "audited"
+
+_OWN_RECIPE = "The reference models were trained by the model's own recipe."
+_GUESSED_RECIPE = (
+    "The model does not record how it was trained, so the reference models are stand-ins: "
+    "XGBoost with its number of trees, depth and learning rate, and otherwise the defaults."
+)
+_NO_RECIPE = (
+    "The model's recipe could not be refitted, so the reference models are stand-ins: gradient "
+    "boosting on the study's columns. An attacker who knows the recipe may find more."
+)
+
+
+def audit_model(
+    extract: Extract, member: str, model: Any, score: str | None, module: str | None
+) -> JobOutput:
+    """Exactly one of `model` and `score` is set."""
+    study, progress, meter = extract.study, extract.workers.progress, Meter()
+    with meter.stage("scoring"):
+        records = AuditInput.of(extract, member, score)
+        members = records.members(member)
+        if score is None:
+            subject = from_model(records, members, model, module)
+        else:
+            subject = from_scores(records, members, score)
+    with meter.stage("reference models"):
+        references, origin = _references(subject, extract)
+    progress("Attacking and resampling", 0, 1)
+    cohort, everyone = subject.cohort, np.ones(len(members), bool)
+    scored, predict, seed = subject.scored, subject.predict, study.study.seed
+    trial = probe(cohort, everyone, scored, predict, risk=study.risk, seed=seed, run=0, meter=meter)
+    stand_in = origin != _OWN_RECIPE
+    findings = Assessment(
+        study, cohort, everyone, [trial], [references], stand_in=stand_in, check_shift=True
+    ).findings()
+    for doubt in _doubts(subject, study, member, findings, stand_in):
+        findings = _unsettled(findings, *doubt)
+    if subject.guarantee:
+        findings = Findings.merged([findings, measure_guarantee(subject.guarantee)])
+    progress("Attacking and resampling", 1, 1)
+    access = "scores" if subject.predict is None else "queries"
+    audited = {"kind": subject.kind, "access": access, "references": origin, "stand_in": stand_in}
+    notes = {"model": MODEL_NAME, "audited": audited, "inputs": list(subject.columns)}
+    return JobOutput(gate(findings.about(None, MODEL_NAME), study.limits), notes)
+
+
+def _references(subject: Subject, extract: Extract) -> tuple[list[Scored], str]:
+    """Reference models, and a sentence on where they come from."""
+    fitted = partial(fit_references, subject.cohort, study=extract.study, workers=extract.workers)
+    if subject.refit:
+        # A recipe may need more than records and labels, or may fail on other patients.
+        with suppress(InputError):
+            return fitted(subject.refit), _GUESSED_RECIPE if subject.guessed_recipe else _OWN_RECIPE
+    return fitted(partial(refit, default_recipes()["plain"], "patient")), _NO_RECIPE
+
+
+def _doubts(
+    subject: Subject, study: Study, member: str, findings: Findings, stand_in: bool
+) -> Iterator[tuple[tuple[str, ...], tuple[str, ...], str]]:
+    """Reasons why verdicts can't stand: the analyses and outcomes concerned, and a summary."""
+    if any(row.method == "model_free" and row.details.get("flagged") for row in findings.measures):
+        summary = (
+            "Members and non-members differ so much that they can be told apart without the "
+            "model, so a difference between them may not be the model's doing."
+        )
+        yield ("attribute",), ("exposed", "not_detected"), summary
+    if undeclared := _undeclared(subject, study, member):
+        summary = (
+            f"The attack found nothing, but it could not use {len(undeclared):,} of the model's "
+            f"inputs, such as '{undeclared[0]}', which are not listed under [columns]."
+        )
+        blind = ("extraction", "attribute", *(["membership"] if stand_in else []))
+        yield blind, ("not_detected",), summary
+    if not subject.guarantee and not _predicts_outcome(subject, study):
+        summary = (
+            "The attack found nothing, but these risks don't predict the outcome even for "
+            "members: check the outcome's positive value, and the model's columns and their order."
+        )
+        yield ("membership", "attribute"), ("not_detected",), summary
+
+
+def _undeclared(subject: Subject, study: Study, member: str) -> list[str]:
+    """A pipeline may name the columns that it drops, so those that are no features don't count."""
+    named = (*study.columns, *source_columns(study.columns), study.data.patient, member)
+    known = {header_key(name) for name in (*named, subject.cohort.outcome) if name}
+    return [name for name in subject.columns if header_key(name) not in known]
+
+
+def _predicts_outcome(subject: Subject, study: Study) -> bool:
+    trained = subject.cohort.take(subject.scored.members)
+    resampler = Resampler.draw(trained.patient_count, study.study.bootstrap, study.study.seed)
+    risks = subject.scored.risks[subject.scored.members]
+    return auroc(resampler, trained.patients, trained.labels, risks).interval()[0] > 0.5
+
+
+def _unsettled(
+    findings: Findings, analyses: tuple[str, ...], outcomes: tuple[str, ...], summary: str
+) -> Findings:
+    verdicts = tuple(
+        Verdict(verdict.analysis, "undetermined", summary)
+        if verdict.analysis in analyses and verdict.outcome in outcomes
+        else verdict
+        for verdict in findings.verdicts
+    )
+    return replace(findings, verdicts=verdicts)

@@ -1,0 +1,96 @@
+import numpy as np
+import polars as pl
+import pytest
+from scipy.special import expit
+
+from cohortveil.attacks.canaries import audit_canaries, epsilon_lower_bound
+from cohortveil.cohort.load import load_cohort
+from cohortveil.cohort.schema import Column, Outcome, Source
+from cohortveil.learn import arithmetic
+from cohortveil.learn.fit import fit
+from cohortveil.learn.randomness import Randomness
+from cohortveil.learn.recipe import Recipe
+from cohortveil.study.canaries import check_guarantee
+
+
+@pytest.mark.parametrize(
+    ("canaries", "delta", "bound"), [(100, 0, 0.702), (100, 1e-4, 0.699), (1000, 1e-4, 0.673)]
+)
+def test_worked_examples_of_the_paper(canaries, delta, bound):
+    assert epsilon_lower_bound(canaries, 100, 75, delta, 0.05) == pytest.approx(bound, abs=1e-3)
+
+
+def test_all_guesses_right_has_a_closed_form():
+    accuracy = expit(epsilon_lower_bound(200, 200, 200, 0, 0.05))
+    assert accuracy**200 == pytest.approx(0.05, rel=1e-3)
+
+
+@pytest.mark.parametrize("correct", [0, 30, 50, 55])
+def test_chance_refutes_nothing(correct):
+    assert epsilon_lower_bound(100, 100, correct, 1e-5, 0.05) == 0
+
+
+def test_bound_is_valid_and_nearly_tight_for_randomized_response():
+    random = np.random.default_rng(0)
+
+    def respond(included):
+        return included ^ (random.random(len(included)) > expit(1.0))
+
+    bounds = np.array([audit_canaries(respond, 0, random).lower_bound for _ in range(60)])
+    assert np.mean(bounds > 1) <= 0.1
+    assert np.median(bounds) > 0.75
+
+
+def trained(unit="patient", **recipe):
+    random = np.random.default_rng(0)
+    table = pl.DataFrame({"lab": random.normal(size=2000), "y": random.integers(2, size=2000)})
+    columns = {"lab": Column(role="feature", type="number")}
+    cohort = load_cohort(Source(), columns, Outcome(column="y"), table)
+    return fit(cohort, Recipe(**recipe), unit, 0)
+
+
+def bound_of(model):
+    (row,) = check_guarantee(model, 0).measures
+    assert (row.analysis, row.method, row.unit) == ("privacy", "canary", model.unit)
+    return row.value
+
+
+@pytest.fixture(scope="module", params=[("patient", None), ("record", 200)])
+def private(request):
+    unit, batch_size = request.param
+    return trained(unit, epsilon=1.0, batch_size=batch_size)
+
+
+def test_bound_stays_below_the_claim(private):
+    assert bound_of(private) < private.guarantee.sgd_epsilon
+
+
+def test_audit_has_power_against_a_weak_guarantee():
+    model = trained(epsilon=8.0)
+    assert 1 < bound_of(model) < model.guarantee.sgd_epsilon
+
+
+def test_bound_exceeds_the_claim_without_noise(private, monkeypatch):
+    monkeypatch.setattr(Randomness, "normal", lambda self, count: np.zeros(count, np.float32))
+    assert bound_of(private) > 4 * private.guarantee.epsilon
+
+
+def test_bound_exceeds_the_claim_without_clipping(private, monkeypatch):
+    def keep_whole(records, *_):
+        return np.ones(len(records), np.float32)
+
+    monkeypatch.setattr(arithmetic, "clipping_factors", keep_whole)
+    assert bound_of(private) > 4 * private.guarantee.epsilon
+
+
+def test_bound_exceeds_the_claim_if_a_patients_records_are_clipped_one_by_one(monkeypatch):
+    def clip_records(records, _units, _starts, clip):
+        return np.minimum(1, clip / np.sqrt(records)).astype(np.float32)
+
+    model = trained(epsilon=1.0)
+    monkeypatch.setattr(arithmetic, "clipping_factors", clip_records)
+    assert bound_of(model) > model.guarantee.epsilon
+
+
+def test_plain_model_has_no_check():
+    assert not check_guarantee(trained(), 0).measures
