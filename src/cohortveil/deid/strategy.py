@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from cohortveil.cohort.schema import Column, Level
 from cohortveil.findings import SMALLEST_NAMED_GROUP
-from cohortveil.settings import Settings, StudyPath
+from cohortveil.settings import Settings, StudyPath, Unit
 
 Distance = Literal["equal", "ordered", "hierarchical"]
 Objective = Literal["loss", "discernibility"]
@@ -70,7 +70,7 @@ class Strategy(Settings):
     time_limit: float = Field(default=30, gt=0)
 
     link_records: bool = False
-    known_records: Count = 2
+    known_records: int = Field(default=2, ge=1, le=10)
     key_file: StudyPath | None = None
     date_shift: Annotated[int, Field(ge=1, le=3650)] | None = None
 
@@ -110,6 +110,14 @@ class Strategy(Settings):
     @property
     def files(self) -> tuple[Path, ...]:
         return (self.key_file,) if self.key_file else ()
+
+    def demands(self, unit: Unit) -> str:
+        """The criteria in words, for messages."""
+        known = f" for any {self.known_records} linked records" if self.link_records else ""
+        criteria = [f"k = {self.k} {unit}s{known}"] if self.k > 1 else []
+        criteria += [f"{each.kind} l = {each.l:g}" for each in self.l_diversity]
+        criteria += [f"t = {each.t:g}" for each in self.t_closeness]
+        return " and ".join(criteria)
 
     def with_levels(self, levels: Mapping[str, Level]) -> "Strategy":
         """The same requirements at fixed levels, with no search."""

@@ -1,0 +1,1 @@
+"""How easily a patient can be picked out of a table."""

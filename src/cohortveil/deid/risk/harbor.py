@@ -1,0 +1,69 @@
+"""Checks of the structured columns against HIPAA's Safe Harbor list. They are not legal advice."""
+
+from collections.abc import Callable, Iterator
+
+import polars as pl
+
+from cohortveil.cohort.engines import fetched
+from cohortveil.cohort.spelling import HIDDEN_LABEL, OTHER_LABEL
+from cohortveil.cohort.types.numbers import OLDEST, age_midpoints
+from cohortveil.cohort.types.zips import RESTRICTED_AREAS
+from cohortveil.deid.release import Release
+from cohortveil.deid.risk.rows import rows
+from cohortveil.deid.safe_harbor import last_revealing_year, years
+from cohortveil.findings import Measure
+
+_FINER_THAN_A_YEAR = r"\b[0-9]{4}[-./](?:[0-9]{1,2}|Q[1-4])\b|\b[0-9]{1,2}[-./][0-9]{4}\b"
+
+
+def safe_harbor_measures(release: Release) -> Iterator[Measure]:
+    """Each check gives 1 if it passes, 0 if it fails, and None if a person must look."""
+    cohort = release.released
+    kinds = {name: field.column.type for name, field in cohort.fields.items()}
+
+    def failing(kind: str, breaks: Callable[[pl.Series], pl.Series]) -> list[str]:
+        broken = []
+        for name in (name for name in kinds if kinds[name] == kind):
+            labels = cohort.fields[name].values
+            bad = breaks(labels) & ~labels.is_in([HIDDEN_LABEL, OTHER_LABEL])
+            if bad.any() and bad[fetched(cohort.frame.select(name).unique())[name]].any():
+                broken.append(name)
+        return broken
+
+    last = last_revealing_year(cohort)
+    checks = {
+        "dates": (
+            failing("date", lambda labels: ~labels.str.contains(r"^(?:<=)?[0-9]{4}$"))
+            + failing("category", _mostly_dates),
+            "Dates give no more than the year.",
+        ),
+        "ages": (
+            failing("age", lambda text: (age_midpoints(text) >= OLDEST) & ~text.str.ends_with("+")),
+            "Ages over 89 are pooled.",
+        ),
+        "birth_years": (
+            failing("date", lambda labels: years(labels) <= last),
+            "No year is early enough to reveal an age over 89.",
+        ),
+        "zip_codes": (
+            failing("zip", lambda text: (text.str.len_chars() != 3) | text.is_in(RESTRICTED_AREAS)),
+            "ZIP codes give three digits, and 000 for areas of 20,000 people or fewer.",
+        ),
+        "record_keys": (
+            ["pseudonym"] if release.strategy.link_records else [],
+            "No key is derived from a patient's id.",
+        ),
+    }
+    for check, (columns, note) in checks.items():
+        yield from rows(
+            {"check": int(not columns)}, "safe_harbor", check=check, columns=columns, note=note
+        )
+    untyped = [n for n in kinds if kinds[n] in ("category", "number") and n != cohort.outcome]
+    note = "Categories and numbers hold no place below a state, no date, no age and no identifier."
+    outcome = {"check": None if untyped else 1}
+    yield from rows(outcome, "safe_harbor", check="other_columns", columns=untyped, note=note)
+
+
+def _mostly_dates(labels: pl.Series) -> pl.Series:
+    dated = labels.str.contains(_FINER_THAN_A_YEAR)
+    return dated & (2 * dated.sum() > dated.count())

@@ -1,0 +1,54 @@
+"""Who is singled out by several of their records, if those can be told to belong together."""
+
+from collections.abc import Iterator
+
+import narwhals as nw
+
+from cohortveil.cohort.cohort import PATIENT
+from cohortveil.cohort.engines import Frame, count
+from cohortveil.deid.classes import CLASS
+from cohortveil.deid.combinations import combination_count, combinations, held_by_fewer
+from cohortveil.deid.risk.rows import ANALYSIS
+from cohortveil.deid.tables import RECORDS, matched, pinned, scrambled, tallied, unmatched
+from cohortveil.findings import Measure
+
+MOST_COMBINATIONS = 10_000_000
+"""Past this, the figures for two and three known records are given as bounds."""
+
+_HASHES = ("__first_hash", "__second_hash")
+
+
+def with_unique_history(histories: Frame) -> Frame:
+    """The patients whose multiset of classes nobody else has. It is compared by a 62-bit hash."""
+    hashed = scrambled(histories, CLASS, _HASHES)
+    hashed = hashed.with_columns(nw.col(name) * nw.col(RECORDS) for name in _HASHES)
+    sums = hashed.group_by(PATIENT).agg(nw.col(*_HASHES).sum())
+    alike = sums.group_by(*_HASHES).agg(nw.col(PATIENT).min(), nw.len().alias(RECORDS))
+    return pinned(alike.filter(nw.col(RECORDS) == 1).select(PATIENT))
+
+
+def history_measures(frame: Frame, patients: int, linked: bool) -> Iterator[Measure]:
+    """The worst case: a patient counts if some choice of that many records is theirs alone."""
+    histories = pinned(tallied(frame, CLASS, PATIENT))
+    unique = with_unique_history(histories)
+    most = count(unique)
+    alone = histories.group_by(CLASS).agg(nw.col(PATIENT).min(), nw.len().alias(RECORDS))
+    open_cases = unmatched(unique, alone.filter(nw.col(RECORDS) == 1).select(PATIENT), PATIENT)
+    least = most - count(open_cases := pinned(open_cases))
+    bounds = {"1": (least, least)}
+    for size in (2, 3):
+        # Whoever shares a whole history shares all its parts, so only the open cases matter.
+        wanted = matched(histories, open_cases, PATIENT).select(CLASS).unique()
+        histories = pinned(matched(histories, wanted, CLASS))
+        if least < most and combination_count(histories, size) > MOST_COMBINATIONS:
+            bounds |= {str(known): (least, most) for known in range(size, 4)}
+            break
+        if least < most:
+            found = held_by_fewer(combinations(histories, size), 2).select(PATIENT)
+            least = most - count(open_cases := pinned(unmatched(open_cases, found, PATIENT)))
+        bounds[str(size)] = (least, least)
+    for known, (low, high) in {**bounds, "all": (most, most)}.items():
+        for metric, scale in (("singled_out_patients", 1), ("singled_out_share", 1 / patients)):
+            figure = (low * scale,) if low == high else (None, low * scale, high * scale)
+            details = {"known": known, "linked": linked}
+            yield Measure(ANALYSIS, metric, *figure, method="history", details=details)

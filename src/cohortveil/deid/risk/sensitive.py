@@ -1,0 +1,32 @@
+"""What a class gives away about its patients' sensitive values."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from cohortveil.cohort.engines import Frame
+from cohortveil.deid.classes import Sizes
+from cohortveil.deid.criteria import Reference, entropy_l
+from cohortveil.deid.release import Release
+from cohortveil.deid.risk.rows import rows
+from cohortveil.deid.spread import Spread, distinct_values
+from cohortveil.findings import Measure
+
+
+def sensitive_measures(release: Release, frame: Frame, sizes: Sizes) -> Iterator[Measure]:
+    """The worst class's l and t for each sensitive column, whether enforced or not."""
+    per_patient = release.requirement.per_patient
+    enforced = {each.column: each.closeness for each in release.requirement.protections}
+    for name in release.cohort.named("sensitive"):
+        spread = Spread.of(frame, name, per_patient)
+        most = min(int(spread.value_counts.min()), sizes.smallest)
+        values = {
+            "distinct_l": distinct_values(frame, name, spread, per_patient, most).min(),
+            "entropy_l": entropy_l(spread).min(),
+            "homogeneous_classes": (spread.value_counts == 1).sum(),
+        }
+        yield from rows(values, "sensitive", column=name)
+        references = {each.distance: each for _, each in enforced.get(name, ())}
+        for each in references.values() or [Reference.of(release.cohort, name, None, per_patient)]:
+            t = np.clip(each.distances(spread).max(), 0, 1)
+            yield from rows({"t": t}, "sensitive", column=name, distance=each.distance)

@@ -1,0 +1,1 @@
+"""Finding the least generalization that meets a requirement."""

@@ -1,0 +1,185 @@
+"""Local recoding: each group of records is generalized only as far as it needs.
+
+Tuples below k first form the cheapest groups, under a limit on cost that rises pass by pass.
+Groups then trade tuples while that lowers the loss. Last, groups that break l or t merge with
+their neighbours. Records with the same quasi-identifiers always stay together.
+"""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from cohortveil.arrays import FloatArray, IntArray
+from cohortveil.cohort.cohort import Cohort
+from cohortveil.cohort.values import in_natural_order, positions
+from cohortveil.deid.classes import CLASS
+from cohortveil.deid.loss import column_weights
+from cohortveil.deid.recoding import Recoded, Recoder, Step
+from cohortveil.deid.requirement import Requirement
+from cohortveil.deid.search import grouping
+from cohortveil.deid.search.space import Ladder, Tuples, merges
+from cohortveil.deid.tables import joined
+
+COMPARISONS = 2_000_000
+"""About how many pairs of neighbours one pass looks at."""
+RISING_LIMITS = np.geomspace(0.002, 1, 40)
+"""The last is the cost of suppressing a record, so nothing dearer is done without need."""
+TRADING_PASSES = 20
+
+
+def locally_recoded(
+    recoder: Recoder, steps: Mapping[str, Sequence[Step]], requirement: Requirement, budget: int
+) -> Recoded:
+    ladders = [Ladder.of(name, _nested(steps[name])) for name in steps]
+    ladders.sort(key=lambda ladder: ladder.codes.shape[1])
+    fixed = recoder.fixed_steps()
+    others = recoder.at({name: step for name, step in fixed.items() if name not in steps})
+    k = requirement.smallest_class
+    tuples = Tuples.of(others.cohort, ladders, k, requirement.per_patient)
+    weights = column_weights([ladder.name for ladder in ladders], recoder.strategy.weights)
+    search = _LocalSearch(ladders, tuples, weights, k)
+    search.reach_k(budget)
+    search.trade(time.monotonic() + recoder.strategy.time_limit)
+    if requirement.protections:
+        search.protect(requirement, budget)
+    cohort = search.applied(others.cohort)
+    return Recoded(cohort, {**others.steps, **{each.name: each.steps for each in ladders}})
+
+
+def _nested(steps: Sequence[Step]) -> list[Step]:
+    kept = [steps[0]]
+    for step in steps[1:]:
+        if merges(kept[-1], step):
+            kept.append(step)
+    return kept
+
+
+class _LocalSearch:
+    def __init__(self, ladders: list[Ladder], tuples: Tuples, weights: FloatArray, k: int) -> None:
+        self._ladders, self._tuples = ladders, tuples
+        self._space = _space(ladders, tuples, weights, k)
+        self._orders = _orders(ladders, tuples, weights)
+        numbers = np.arange(len(tuples.keys), dtype=np.int32)
+        self._groups = grouping.Groups(
+            of=numbers,
+            first=numbers.copy(),
+            following=np.full_like(numbers, grouping.NONE),
+            low=tuples.atoms.copy(),
+            high=tuples.atoms.copy(),
+            records=tuples.records.copy(),
+            cost=np.zeros(len(numbers)),
+            seen=np.zeros(max(int(tuples.people.max()), 0) + 2, np.int64),
+        )
+        self._failing = np.zeros(len(numbers), bool)
+        grouping.start(self._space, self._groups, self._failing)
+
+    def reach_k(self, budget: int) -> None:
+        for limit in RISING_LIMITS:
+            self._gather(limit)
+        for _ in RISING_LIMITS:
+            if self._failing_records() > budget:
+                self._gather(np.inf)
+
+    def trade(self, deadline: float) -> None:
+        for _ in range(TRADING_PASSES):
+            if time.monotonic() < deadline:
+                order = next(self._orders)
+                order = order[~self._failing[order]]
+                grouping.trade(self._space, self._groups, order, self._window(len(order)))
+
+    def protect(self, requirement: Requirement, budget: int) -> None:
+        """Merging can break a group that passed, so all are tested again after every pass."""
+        frame = self._tuples.frame
+        for limit in (1.0, np.inf):
+            before = -1
+            while before != (before := np.count_nonzero(self._groups.records)):
+                table = pl.DataFrame({CLASS: self._tuples.keys, "__group": self._groups.of})
+                grouped = joined(frame, table, CLASS).drop(CLASS).rename({"__group": CLASS})
+                self._failing[:] = False
+                self._failing[requirement.failing(grouped)] = True
+                if limit > 1 and self._failing_records() <= budget:
+                    return
+                self._attach(next(self._orders), limit, to_failing=True)
+
+    def applied(self, cohort: Cohort) -> Cohort:
+        """The cohort with each record's quasi-identifiers at the levels of its group."""
+        fields, codes = dict(cohort.fields), {}
+        for column, ladder in enumerate(self._ladders):
+            low, high = (
+                ends[self._groups.of, column] for ends in (self._groups.low, self._groups.high)
+            )
+            levels = (self._space.reach[column, low] < high[:, None]).sum(axis=1)
+            value = np.unique(ladder.atoms, return_index=True)[1][low]
+            every_label = pl.concat([step.labels for step in ladder.steps])
+            labels = every_label.gather(levels * len(ladder.atoms) + value)
+            field = fields[ladder.name]
+            level = ladder.steps[0].level if len(ladder.steps) == 1 else None
+            values = in_natural_order(labels, field.column.type)
+            fields[ladder.name] = replace(field, values=values, level=level)
+            codes[ladder.name] = positions(labels, values)
+        table = pl.DataFrame({CLASS: self._tuples.keys, **codes})
+        frame = joined(self._tuples.frame.drop(*codes), table, CLASS)
+        return replace(cohort, frame=frame.select(cohort.frame.columns), fields=fields)
+
+    def _gather(self, limit: float) -> None:
+        if self._failing.any():
+            order = next(self._orders)
+            free = order[self._failing[order]]
+            grouping.form(
+                self._space, self._groups, self._failing, free, self._window(len(free)), limit
+            )
+            self._attach(order, limit, to_failing=False)
+
+    def _attach(self, order: IntArray, limit: float, to_failing: bool) -> None:
+        order = order[self._groups.records[order] > 0]
+        window = self._window(int(self._failing.sum()))
+        grouping.attach(self._space, self._groups, self._failing, order, window, limit, to_failing)
+
+    def _failing_records(self) -> int:
+        return int(self._groups.records[self._failing].sum())
+
+    def _window(self, seekers: int) -> int:
+        """How many neighbours to look at on each side."""
+        widest = max(COMPARISONS // (2 * seekers + 1), 8 + 2 * self._space.k)
+        return min(widest, len(self._failing))
+
+
+def _space(ladders: list[Ladder], tuples: Tuples, weights: FloatArray, k: int) -> grouping.Space:
+    atoms = max(ladder.codes.shape[1] for ladder in ladders)
+    shape = (len(ladders), atoms, max(len(ladder.steps) for ladder in ladders) + 1)
+    reach, costs = np.full(shape, atoms, np.int32), np.full(shape, np.inf)
+    for column, ladder in enumerate(ladders):
+        for level, codes in enumerate(ladder.codes):
+            last = np.zeros(codes.max() + 1, np.int32)
+            last[codes] = np.arange(len(codes))
+            reach[column, : len(codes), level] = last[codes]
+            costs[column, : len(codes), level] = weights[column] * ladder.costs[level]
+    return grouping.Space(
+        tuples.atoms, tuples.records, tuples.starts, tuples.people, reach, costs, k
+    )
+
+
+def _orders(ladders: list[Ladder], tuples: Tuples, weights: FloatArray) -> Iterator[IntArray]:
+    """Orders in which neighbours are cheap to join: sorted by the dearest distinctions first.
+
+    A fixed stream of random factors varies which those are.
+    """
+    splits, prices = [], []
+    for column, ladder in enumerate(ladders):
+        atoms = tuples.atoms[:, column]
+        above = [*(costs[atoms].mean() for costs in ladder.costs[1:]), np.inf]
+        for codes, price in zip(ladder.codes, above, strict=True):
+            splits.append((column, np.cumsum(np.diff(codes, prepend=codes[0]) != 0)))
+            prices.append(price * weights[column])
+    random = np.random.default_rng(0)
+    while True:
+        key, bound = np.zeros(len(tuples.keys), np.int64), 1
+        for split in np.argsort(-np.array(prices) * random.lognormal(0, 1, len(prices))):
+            column, ranks = splits[split]
+            size = int(ranks[-1]) + 1
+            if size > 1 and bound * size < 2**63:
+                key, bound = key * size + ranks[tuples.atoms[:, column]], bound * size
+        yield np.argsort(key, kind="stable")

@@ -1,0 +1,135 @@
+"""Steps on tables of whole numbers, wherever the records are. Everything else is built on them."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
+
+import narwhals as nw
+import numpy as np
+import polars as pl
+
+from cohortveil.cohort.engines import Frame, fetched
+
+RECORDS = "__records"
+
+_KEY_LIMIT = 2**62
+_PRIMES = (2_147_483_647, 2_147_483_629)
+
+
+def tallied(frame: Frame, *names: str) -> Frame:
+    """The distinct rows of some columns, none of them negative, with `RECORDS`."""
+    if isinstance(frame, nw.DataFrame) and len(frame):
+        columns = [fetched(frame)[name] for name in names]
+        widths = [cast(int, column.max()).bit_length() for column in columns]
+        if sum(widths) < 64:
+            return nw.from_native(_tallied_by_sorting(columns, widths))
+    return frame.group_by(*names).agg(nw.len().cast(nw.Int64).alias(RECORDS))
+
+
+def _tallied_by_sorting(columns: Sequence[pl.Series], widths: Sequence[int]) -> pl.DataFrame:
+    """Sorting one packed word is several times faster than hashing millions of distinct rows."""
+    words = columns[0].to_numpy().astype(np.int64)
+    for column, width in zip(columns[1:], widths[1:], strict=True):
+        words <<= width
+        words |= column.to_numpy()
+    words.sort()
+    runs = pl.Series(words).rle().struct.unnest()
+    words = runs["value"].to_numpy(writable=True)
+    unpacked = [runs["len"].cast(pl.Int64).alias(RECORDS)]
+    for column, width in zip(columns[:0:-1], widths[:0:-1], strict=True):
+        unpacked.insert(0, pl.Series(column.name, words & (2**width - 1)).cast(column.dtype))
+        words >>= width
+    first = pl.Series(columns[0].name, words).cast(columns[0].dtype).set_sorted()
+    return pl.DataFrame([first, *unpacked])
+
+
+def joined(frame: Frame, other: Frame | pl.DataFrame, *on: str) -> Frame:
+    """A left join, which in memory keeps the order of the rows."""
+    if isinstance(frame, nw.DataFrame):
+        right = other if isinstance(other, pl.DataFrame) else fetched(other)
+        return nw.from_native(fetched(frame).join(right, on, "left", maintain_order="left"))
+    if isinstance(other, pl.DataFrame):
+        from cohortveil.cohort.spark import from_polars
+
+        other = nw.from_native(from_polars(other, frame.to_native().sparkSession))
+    return frame.join(cast(Any, other), list(on), "left")
+
+
+def matched(frame: Frame, other: Frame, *on: str) -> Frame:
+    """The rows that have a partner in the other table."""
+    return frame.join(cast(Any, other), list(on), "semi")
+
+
+def unmatched(frame: Frame, other: Frame, *on: str) -> Frame:
+    """The rows that have no partner in the other table."""
+    return frame.join(cast(Any, other), list(on), "anti")
+
+
+def paired(frame: Frame, other: Frame, *on: str) -> Frame:
+    """An inner join."""
+    return frame.join(cast(Any, other), list(on))
+
+
+def pinned(frame: Frame) -> Frame:
+    """The same rows, computed once, so that Spark's plan does not grow with every step."""
+    if isinstance(frame, nw.DataFrame):
+        return frame
+    return cast(Frame, nw.from_native(frame.to_native().localCheckpoint()))
+
+
+def figures(frame: Frame, *aggregates: nw.Expr) -> tuple[int, ...]:
+    """Whole-table aggregates, which are 0 if there are no rows."""
+    named = (aggregate.alias(f"_{place}") for place, aggregate in enumerate(aggregates))
+    return tuple(int(value or 0) for value in fetched(frame.select(named)).row(0))
+
+
+def densified(frame: Frame, name: str) -> tuple[Frame, int]:
+    """Renumber a column from 0 in the same order, and give the count of its values."""
+    rank = nw.col(name).rank("dense").cast(nw.Int64) - 1
+    if isinstance(frame, nw.DataFrame):
+        frame = frame.with_columns(rank)
+    else:
+        # Spark ranks on a single executor, so give it the distinct values only.
+        ranks = frame.select(name).unique().with_columns(rank.alias("__rank"))
+        frame = pinned(joined(frame, ranks, name).drop(name).rename({"__rank": name}))
+    return frame, figures(frame, nw.col(name).max())[0] + 1
+
+
+def keyed(frame: Frame, sizes: Mapping[str, int], target: str) -> Frame:
+    """Add one number for each combination of some columns, which sorts as they do.
+
+    Each column's values lie below its size.
+    """
+    key, bound = nw.lit(0, nw.Int64), 1
+    for name, size in sizes.items():
+        if bound * size > _KEY_LIMIT:
+            frame, bound = densified(frame.with_columns(key.alias(target)), target)
+            key = nw.col(target)
+        if size > 1:
+            key, bound = key * size + nw.col(name), bound * size
+    return frame.with_columns(key.alias(target))
+
+
+def scrambled(frame: Frame, name: str, targets: Sequence[str]) -> Frame:
+    """Add one or two 31-bit hashes of a key, the same on every engine. They are not secret."""
+    hashes = list(zip(targets, _PRIMES, strict=False))
+    frame = frame.with_columns((nw.col(name) % prime).alias(target) for target, prime in hashes)
+    # A polynomial of degree 32, so that different short lists of keys don't have equal sums.
+    for step in range(1, 6):
+        moved = [(nw.col(target) + step * 123_456_791, prime) for target, prime in hashes]
+        frame = frame.with_columns(number * number % prime for number, prime in moved)
+    return frame
+
+
+def shuffled(frame: Frame) -> Frame:
+    """The rows in an order that nobody can repeat."""
+    if isinstance(frame, nw.DataFrame):
+        draws = np.frombuffer(secrets.token_bytes(8 * len(frame)), np.uint64)
+        return nw.from_native(fetched(frame)[draws.argsort()])
+    from pyspark.sql import functions
+
+    row = functions.concat(
+        functions.lit(secrets.token_hex()), functions.monotonically_increasing_id()
+    )
+    drawn = frame.to_native().withColumn("__draw", functions.sha2(row, 256))
+    return pinned(nw.from_native(drawn.orderBy("__draw").drop("__draw")))
