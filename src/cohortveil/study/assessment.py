@@ -63,7 +63,7 @@ class Assessment:
         with meter.stage("attribute"):
             probes = [trial.attribute for trial in self.trials]
             margin = limits.attribute_gain or GAIN_MARGIN
-            attribute = measure_attribute(attacked, probes, resampler, margin)
+            attribute = measure_attribute(attacked, probes, resampler, margin, self.looks)
         costs = measure_costs([*(cost for it in self.trials for cost in it.costs), *meter.costs])
         return Findings.merged([utility, membership, extraction, copy, attribute, costs])
 

@@ -11,12 +11,12 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from cohortveil.arrays import BoolArray
-from cohortveil.attacks.target import Scored
+from cohortveil.attacks.target import Probe, Scored
 from cohortveil.cohort.cohort import Cohort
 from cohortveil.output import publish
 from cohortveil.study.cost import StageCost
 from cohortveil.study.training_record import TrainingRecord
-from cohortveil.study.trial import Probe, Trial
+from cohortveil.study.trial import Trial
 
 FinishedRun = tuple[Trial, TrainingRecord]
 

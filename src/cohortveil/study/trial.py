@@ -1,19 +1,16 @@
 """A trial: one model fitted, asked about every record, and probed while it is at hand."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from cohortveil.arrays import BoolArray
 from cohortveil.attacks.attribute.probe import probe_attribute
 from cohortveil.attacks.extraction.probe import probe_extraction
-from cohortveil.attacks.target import Predict, Scored
+from cohortveil.attacks.target import Predict, Probe, Scored
 from cohortveil.cohort.cohort import Cohort
 from cohortveil.study.cost import Meter, StageCost
 from cohortveil.study.file import Risk
-
-Probe = dict[str, np.ndarray[Any, Any]]
 
 
 @dataclass(frozen=True, eq=False)
