@@ -1,8 +1,12 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+import cohortveil
+from cohortveil.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -36,3 +40,73 @@ def spark(tmp_path_factory):
     )
     yield session
     session.stop()
+
+
+SMALL_STUDY = """
+[study]
+runs = 2
+bootstrap = 100
+synthetic = true
+
+[data]
+path = "records.csv"
+patient = "patient_id"
+
+[columns]
+name = { role = "identifier" }
+sex = { role = "quasi", type = "category" }
+age = { role = "quasi", type = "age" }
+diagnosis = { role = "quasi", type = "icd10" }
+department = { role = "feature", type = "category" }
+visit_type = { role = "feature", type = "category" }
+smoking = { role = "sensitive", type = "category" }
+
+[outcome]
+column = "readmitted"
+
+[strategies.light]
+generalize = { age = 5, diagnosis = "category" }
+
+[strategies.strict]
+generalize = { age = 20, diagnosis = "chapter" }
+k = 5
+
+[models.plain]
+kind = "logistic"
+
+[models.private]
+epsilon = 2.0
+"""
+
+
+@pytest.fixture(scope="session")
+def write_study():
+    """Writes a small study and its synthetic records into a folder, and gives the study's path."""
+
+    def write(folder, more="", records=None, text=SMALL_STUDY):
+        records = cohortveil.synthetic_records(4_000, seed=1) if records is None else records
+        records.write_csv(folder / "records.csv")
+        path = folder / "study.toml"
+        path.write_text(text + more, encoding="utf-8")
+        return path
+
+    write.text = SMALL_STUDY
+    return write
+
+
+@pytest.fixture
+def study(write_study, tmp_path):
+    return write_study(tmp_path)
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs the command line in this process, and gives its status, output and errors."""
+
+    def run(*arguments):
+        handler = signal.getsignal(signal.SIGTERM)
+        status = main([str(argument) for argument in arguments])
+        signal.signal(signal.SIGTERM, handler)
+        return status, *capsys.readouterr()
+
+    return run

@@ -90,7 +90,7 @@ def _models(results: Results) -> Table:
 def _conclusions(results: Results) -> Iterator[str]:
     choices = results.select(analysis="choice")
     for choice in choices:
-        yield choice.details["summary"]
+        yield f"{choice.details['summary']} {choice.details['caveat']}"
         yield from choice.details["advice"]
     chosen = {(it.strategy, model) for it in choices for model in (it.model, None)}
     for verdict in results.verdicts:

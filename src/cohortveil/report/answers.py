@@ -47,7 +47,7 @@ def _elsewhere(document: Document, analysis: str, subject: Subject) -> str:
         if (verdict["strategy"], verdict["model"]) != subject and verdict["strategy"] != SOURCE
     ]
     exposed = sum(verdict["outcome"] == "exposed" for verdict in others)
-    return f"Of the other {len(others)} tried, {exposed} exposed." if exposed else ""
+    return f"The answer is yes for {exposed} of the {len(others)} others tried." if exposed else ""
 
 
 def _cost(document: Document) -> Answer:

@@ -69,7 +69,7 @@ def _costs(document: Document) -> Table:
 
 def _settings(settings: Mapping[str, Any]) -> dict[str, str]:
     """One line for each table of the study file."""
-    tables = {}
+    tables: dict[str, Any] = {}
     for name, table in settings.items():
         named = name in ("columns", "strategies", "models")
         tables |= {f"{name}.{key}": it for key, it in table.items()} if named else {name: table}

@@ -25,8 +25,9 @@ class Table:
     """Lines under their subheading, which may be empty. A line's first cell names it."""
 
     @property
-    def length(self) -> int:
-        return sum(len(lines) + 1 for lines in self.sections.values())
+    def is_short(self) -> bool:
+        """Longer tables start folded, and may break across printed pages."""
+        return sum(len(lines) + 1 for lines in self.sections.values()) <= 14
 
     def is_prose(self, column: int) -> bool:
         return any(line[column].prose for lines in self.sections.values() for line in lines)

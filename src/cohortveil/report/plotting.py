@@ -7,7 +7,7 @@ stay text, wrap on a phone and display in any script.
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
@@ -20,8 +20,9 @@ _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#
 _MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼"}
 _GUIDE_DASHES = {"--": "╌╌", ":": "┈┈"}
 _GREY = "#667085"
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
+    "savefig.bbox": "standard",
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -86,7 +87,6 @@ class Chart:
 
     def svg(self) -> Markup:
         import matplotlib
-        from matplotlib.backends.backend_svg import FigureCanvasSVG
         from matplotlib.figure import Figure
 
         with matplotlib.rc_context({**_STYLE, "svg.hashsalt": self.title}):
@@ -101,7 +101,7 @@ class Chart:
             _label_ticks(axes.yaxis, self.y)
             text = io.StringIO()
             blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-            FigureCanvasSVG(figure).print_svg(text, metadata=blank)
+            figure.savefig(text, format="svg", metadata=blank)
         drawing = text.getvalue()
         return Markup(drawing[drawing.index("<svg") :])
 

@@ -160,7 +160,7 @@ def _disclosure(rows: Rows) -> Iterator[Table]:
             "Entropy l": figure("entropy_l", brief),
             "t": figure("t"),
             "Distance": detail("distance"),
-            "Records in classes of one value": figure("homogeneous_records", count),
+            "Classes of one value": figure("homogeneous_classes", count),
         },
         subject,
     )
@@ -191,7 +191,7 @@ def _side_effects(rows: Rows, document: Document) -> Iterator[Table]:
                 {1: "passes", 0: "fails", None: "needs a person"}[it.value()]
             ),
             "Columns": detail("columns", ", ".join, prose=True),
-            "Note": detail("note", prose=True),
+            "Requires": detail("note", prose=True),
         },
     )
     removed = rows.where(method="suppression")

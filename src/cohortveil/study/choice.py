@@ -1,6 +1,6 @@
 """Which strategy and model meet the limits at the least cost."""
 
-from cohortveil.findings import SOURCE, Findings, Measure
+from cohortveil.findings import SOURCE, Findings, Measure, Verdict
 from cohortveil.study.limits import Limits, Subject, check_limits, headline
 
 _WITHOUT_LIMITS = Limits(k=5, membership_auroc=0.60)
@@ -17,6 +17,12 @@ _REMEDIES = {
     "extraction_correlation": "Restrict who may query the model; no epsilon prevents copying.",
     "attribute_gain": "Train with a smaller epsilon, or without the sensitive column.",
 }
+_OPEN_RISKS = {
+    "reidentification": "picking patients out of the table",
+    "membership": "telling who was in the training set",
+    "extraction": "copying the model",
+    "attribute": "inferring sensitive values",
+}
 
 
 def choose(findings: Findings, limits: Limits) -> Findings:
@@ -29,20 +35,15 @@ def choose(findings: Findings, limits: Limits) -> Findings:
     checks = list(check_limits(findings, applied))
 
     def failures(subject: Subject) -> list[Measure]:
-        concerned = (subject, (subject[0], None))
-        return [
-            check
-            for check in checks
-            if (check.strategy, check.model) in concerned and not check.details["met"]
-        ]
+        return [it for it in checks if _concerns(it, subject) and not it.details["met"]]
 
     costs = _costs(findings)
     strategy, model = best = min(costs, key=lambda it: (len(failures(it)), costs[it]))
     unmet = failures(best)
     name = f"strategy '{strategy}'" + (f" with model '{model}'" if model else "")
-    keys = dict.fromkeys(check.metric for check in checks)
-    bar = ", ".join(f"{key} = {getattr(applied, key):g}" for key in keys)
-    bar = f"the usual bar ({bar})" if assumed else "the study's limits"
+    bar = "the study's limits"
+    if assumed:
+        bar = f"the usual bar (k = {applied.k}{' and no membership leak' if model else ''})"
     summary = (
         f"Nothing tried meets {bar}; {name} comes closest."
         if unmet
@@ -52,6 +53,7 @@ def choose(findings: Findings, limits: Limits) -> Findings:
         "summary": summary,
         "met": not unmet,
         "limits_assumed": assumed,
+        "caveat": _caveat(findings, best),
         "unmet": [check.details["summary"] for check in unmet],
         "advice": list(dict.fromkeys(_REMEDIES[check.metric] for check in unmet)),
     }
@@ -59,6 +61,20 @@ def choose(findings: Findings, limits: Limits) -> Findings:
         "choice", "unmet_limits", len(unmet), strategy=strategy, model=model, details=details
     )
     return Findings((row,))
+
+
+def _caveat(findings: Findings, subject: Subject) -> str:
+    """Meeting the limits is not the same as being safe, so say what the choice leaves open."""
+    open_risks = [
+        _OPEN_RISKS[verdict.analysis]
+        for verdict in findings.verdicts
+        if _concerns(verdict, subject) and verdict.outcome != "not_detected"
+    ]
+    return f"It does not rule out {', nor '.join(open_risks)}." if open_risks else ""
+
+
+def _concerns(finding: Measure | Verdict, subject: Subject) -> bool:
+    return (finding.strategy, finding.model) in (subject, (subject[0], None))
 
 
 def _costs(findings: Findings) -> dict[Subject, float]:

@@ -40,7 +40,8 @@ class Cell:
 def run_grid(extract: Extract, checkpoints: Checkpoints) -> JobOutput:
     extract = replace(extract, cohort=extract.cohort.collected())
     study = extract.study
-    parts, cells, reusable = [measure_as_it_is(extract)], [], {}
+    parts, cells = [measure_as_it_is(extract)], []
+    reusable: dict[str, str] = {}
     for name, release, findings in each_release(extract):
         parts.append(findings)
         reusable |= reusable_levels(name, release)

@@ -28,7 +28,7 @@ def provenance(command: str, extract: Extract) -> dict[str, Any]:
         "unit": study.study.unit,
         "seed": study.study.seed,
         "input": {
-            "sha256": fingerprint(study.data, study.columns, extract.data),
+            "sha256": fingerprint(study.data, study.columns, extract.data, study.outcome),
             "records": len(cohort),
             "patients": cohort.patient_count,
             "dropped_records": cohort.dropped_records,
@@ -53,7 +53,7 @@ def shown_settings(study: Study) -> Any:
     in_force = study.model_copy(
         update={"strategies": study.all_strategies, "models": study.all_models}
     )
-    hidden = {"data": {"query"}, "columns": {"__all__": {"values"}}}
+    hidden: Any = {"data": {"query"}, "columns": {"__all__": {"values"}}}
     return _plain(in_force.model_dump(exclude=hidden, exclude_none=True))
 
 

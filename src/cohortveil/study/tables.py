@@ -18,7 +18,8 @@ from cohortveil.study.limits import all_met, gate
 
 
 def assess_risk(extract: Extract) -> JobOutput:
-    parts, reusable = [measure_as_it_is(extract)], {}
+    parts = [measure_as_it_is(extract)]
+    reusable: dict[str, str] = {}
     for name, release, findings in each_release(extract):
         parts.append(findings)
         reusable |= reusable_levels(name, release)

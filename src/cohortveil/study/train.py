@@ -83,6 +83,7 @@ def _fit_and_audit(
     progress("Training", 0, 1)
     with meter.stage("training"):
         model = fit(cohort.take(members), recipe, unit, None)
+    model = replace(model, spelling=study.data.spelling())
     progress("Training", 1, 1)
     with meter.stage("reference models"):
         references = fit_references(cohort, partial(refit, recipe, unit), study, extract.workers)

@@ -53,7 +53,7 @@ def measure_training(records: Sequence[TrainingRecord], released_only: bool = Fa
 
 
 def measure_guarantee(guarantee: Guarantee, released_only: bool = False) -> Findings:
-    scope = {"holds_for": "released table" if released_only else "source"}
+    scope: dict[str, object] = {"holds_for": "released table" if released_only else "source"}
     figures = {
         "epsilon": guarantee.epsilon,
         "delta": guarantee.delta,

@@ -1,0 +1,128 @@
+import json
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+
+import cohortveil
+
+QUASI = ["sex", "age", "diagnosis"]
+
+
+def test_help_loads_no_heavy_library():
+    script = "import sys, cohortveil.cli as c; c.main(['--help']); print(*sys.modules)"
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    assert "deidentify" in printed
+    assert not {"numpy", "polars", "pydantic"} & set(printed.split())
+
+
+def test_risk_loads_no_model_library(study, tmp_path):
+    script = "import sys, cohortveil.cli as c; c.main(sys.argv[1:]); print(*sys.modules)"
+    arguments = [sys.executable, "-c", script, "risk", study, "--out", tmp_path / "out"]
+    printed = subprocess.run(arguments, capture_output=True, text=True).stdout
+    assert "synthetic records" in printed
+    assert not {"sklearn", "dp_accounting", "torch", "pandas"} & set(printed.split())
+
+
+def test_deidentify_writes_what_it_reports(command, study, tmp_path):
+    assert command("deidentify", study, "--out", tmp_path / "out")[0] == 0
+    released = pl.read_csv(tmp_path / "out" / "released.csv", infer_schema=False)
+    results = cohortveil.load_results(tmp_path / "out" / "results.json")
+    assert set(released.columns) == {*QUASI, "department", "visit_type", "smoking", "readmitted"}
+    assert released.group_by(QUASI).len()["len"].min() >= 5
+    assert results.select(metric="released_records", method=None)[0].value == released.height
+
+
+@pytest.mark.parametrize("frame", ["to_pandas", "to_arrow", "clone", "lazy"])
+def test_the_api_gives_the_same_for_a_frame_as_for_its_file(study, frame):
+    data = getattr(cohortveil.synthetic_records(4_000, seed=1), frame)()
+    from_frame, from_file = cohortveil.deidentify(study, data), cohortveil.deidentify(study)
+    assert from_frame.select(analysis="reidentification") == from_file.select(
+        analysis="reidentification"
+    )
+    assert from_frame.table.sort(pl.all()).equals(from_file.table.sort(pl.all()))
+
+
+def test_past_a_limit_there_is_a_report_but_no_release(command, write_study, tmp_path):
+    study, out = write_study(tmp_path, "[limits]\nk = 5"), tmp_path / "out"
+    assert command("deidentify", study, "--out", out)[0] == 0
+    status, printed, _ = command("deidentify", study, "--out", out, "--strategy", "light")
+    assert status == 3
+    assert "fails the limit k = 5" in printed
+    assert (out / "report.html").exists()
+    assert not (out / "released.csv").exists()
+    assert cohortveil.deidentify(study, strategy="light").table is None
+
+
+@pytest.mark.parametrize("job", ["run", "deidentify"])
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("records.csv", "absent.csv", "absent.csv"),
+        ("department =", "departmnt =", "Did you mean 'department'"),
+        ("k = 5", "kk = 5", "unknown key 'kk'"),
+        (
+            'sex = { role = "quasi", type = "category"',
+            'sex = { role = "quasi", type = "date"',
+            "line 2",
+        ),
+        ('column = "readmitted"', 'column = "readmitted"\npositive = ["7"]', "readmitted"),
+        ("k = 5", "k = 5000", "5,?000"),
+        ("age = 20", "agee = 20", "agee"),
+        ('"chapter"', '"chaptre"', "chapter"),
+    ],
+)
+def test_bad_input_names_its_cause_and_writes_nothing(
+    command, write_study, tmp_path, job, old, new, cause
+):
+    study = write_study(tmp_path, text=write_study.text.replace(old, new))
+    status, _, error = command(job, study, "--out", tmp_path / "out")
+    assert status == 2
+    assert pl.Series([error]).str.contains(cause).item(), error
+    assert "Traceback" not in error
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["risk"],
+        ["risk", "absent.toml"],
+        ["budget", "--records", "many"],
+        ["budget", "--records", 100, "--batch-size", 10, "--epochs", 1],
+        ["demo", "--workers", 0, "--records", 100],
+        ["predict", "absent.safetensors", "absent.csv"],
+    ],
+)
+def test_bad_arguments_give_status_2(command, arguments):
+    assert command(*arguments)[0] == 2
+
+
+def test_an_internal_error_quotes_nothing(command, study, monkeypatch):
+    patient = "Jane " + "Doe"
+
+    def fail(*_):
+        raise RuntimeError(patient)
+
+    monkeypatch.setattr("cohortveil.api.open_extract", fail)
+    status, _, error = command("risk", study)
+    assert (status, "RuntimeError" in error, patient in error) == (1, True, False)
+
+
+def test_budget_gives_the_accountants_epsilon_for_the_papers_settings(command):
+    status, printed, _ = command(
+        *["budget", "--records", 99839, "--batch-size", 256, "--epochs", 150, "--noise", 1.1],
+        *["--delta", 1e-5, "--accountant", "rdp", "--json"],
+        *["--orders", "1.25,1.5,2,3,4,8,16,32,64,128,256"],
+    )
+    answer = json.loads(printed)
+    assert (status, answer["steps"], answer["noise"]) == (0, 58_500, 1.1)
+    assert answer["epsilon"] == pytest.approx(3.2498, abs=1e-3)
+
+
+def test_a_missing_extra_gives_its_install_command(command, study, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    status, _, error = command("run", study, "--scheduler", "tcp://127.0.0.1:1")
+    assert status == 2
+    assert 'pip install ".[dask]"' in error
