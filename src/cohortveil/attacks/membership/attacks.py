@@ -28,8 +28,8 @@ class Attack:
 
     def per_patient(self, scores: FloatArray, patients: IntArray) -> FloatArray:
         """Patients must be numbered without gaps."""
-        sums = np.bincount(patients, scores).astype(np.float64, copy=False)
-        return sums / np.bincount(patients) ** self.power
+        combined: FloatArray = np.bincount(patients, scores) / np.bincount(patients) ** self.power
+        return combined
 
 
 def confidence(evidence: Evidence) -> FloatArray:

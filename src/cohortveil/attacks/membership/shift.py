@@ -25,7 +25,7 @@ def attack_without_model(
     owners = population.owners
     records = np.bincount(owners)
     # Blanks go below every value, since the trees refuse a column that is blank throughout.
-    inputs = np.nan_to_num(MatrixLayout.of(cohort).ordinal(cohort), nan=np.finfo(np.float32).min)
+    inputs = np.nan_to_num(MatrixLayout.of(cohort).ordinal(cohort), nan=-1e38)
     features = np.column_stack([inputs, cohort.labels, records[owners]])
     guesses = np.empty(len(cohort))
     for scored in (population.folds[owners], ~population.folds[owners]):
