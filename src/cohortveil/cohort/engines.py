@@ -21,6 +21,11 @@ class Lookup(NamedTuple):
     new: pl.Series
 
 
+def from_spark(native: Any) -> nw.LazyFrame[Any]:
+    frame: nw.LazyFrame[Any] = nw.from_native(native)
+    return frame
+
+
 def fetched(frame: Frame) -> pl.DataFrame:
     """The frame in memory. On Spark, use it for counts, and not for records."""
     eager = frame.collect("polars") if isinstance(frame, nw.LazyFrame) else frame
@@ -51,19 +56,32 @@ def mapped(frame: Frame, lookups: Mapping[str, Lookup]) -> Frame:
     if isinstance(frame, nw.LazyFrame):
         from cohortveil.cohort import spark
 
-        return nw.from_native(spark.mapped(frame.to_native(), lookups))
+        return from_spark(spark.mapped(frame.to_native(), lookups))
     table = fetched(frame)
     changed = [_looked_up(table[step.column], step).alias(name) for name, step in lookups.items()]
     return nw.from_native(table.with_columns(changed))
 
 
+def with_row_ids(frame: Frame, name: str) -> Frame:
+    """The frame with a column of text that differs in every row."""
+    if isinstance(frame, nw.DataFrame):
+        return frame.with_row_index(name).with_columns(nw.col(name).cast(nw.String))
+    from cohortveil.cohort import spark
+
+    return from_spark(spark.with_row_ids(frame.to_native(), name))
+
+
 def _looked_up(cells: pl.Series, lookup: Lookup) -> pl.Series:
     """Small whole numbers, as codes, dates and categoricals are underneath, index an array."""
     old, keys = lookup.old.to_physical(), cells.to_physical()
-    if old.dtype.is_integer() and old.cast(pl.Float64).is_between(0, _LONGEST_INDEX).all():
+    if (
+        len(old)
+        and old.dtype.is_integer()
+        and old.cast(pl.Float64).is_between(0, _LONGEST_INDEX).all()
+    ):
         places = old.cast(pl.Int32)
         for_null = places.drop_nulls().to_numpy().max(initial=0) + 1
         index = np.zeros(for_null + 1, np.uint32)
         index[places.fill_null(for_null).to_numpy()] = np.arange(len(old))
         return lookup.new.gather(index).gather(keys.cast(pl.UInt32).fill_null(for_null))
-    return cells.replace_strict(lookup.old, lookup.new)
+    return cells.replace_strict(lookup.old, lookup.new, return_dtype=lookup.new.dtype)

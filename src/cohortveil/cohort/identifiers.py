@@ -35,6 +35,7 @@ _KOREAN_NAME = (
 )
 _KOREAN_TERM = "[과구시군동면읍도실암염증병통술제약형부팀원]$"
 _WORDS_OF_A_NAME = r"^[\p{L}*][\p{L}*.,'\u2019 -]{0,40}$"
+_NO_NAME = r"(?i)^(?:[ynft*]|yes|no|true|false|other|유|무)$"
 _INSTITUTION = r"(?i)\b(?:hospital|clinic|cent(?:er|re)|county|disease|syndrome|ward|st|saint)\b"
 _COMMON_NAMES = """
 james john robert michael william david richard joseph thomas charles christopher daniel matthew
@@ -66,7 +67,8 @@ def _are_names(values: pl.Series) -> bool:
 def _by_name_and_shape(name: str, values: pl.Series, patients: int) -> str | None:
     about = topics(name)
     numbered = _share(values.str.count_matches("[0-9]") >= 6) >= 0.5
-    if "name" in about and _share(values.str.contains(_WORDS_OF_A_NAME)) >= 0.5 and len(values) > 2:
+    worded = values.str.contains(_WORDS_OF_A_NAME) & ~values.str.contains(_NO_NAME)
+    if "name" in about and _share(worded) >= 0.5:
         return "names"
     if about & {"contact", "personal number"} and numbered:
         return "phone numbers" if "contact" in about else "personal numbers"

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import narwhals as nw
+import polars as pl
 
-from cohortveil.cohort.engines import fetched
+from cohortveil.cohort.coding import source_columns
+from cohortveil.cohort.engines import Frame, fetched
 from cohortveil.cohort.extract import as_path, open_extract
-from cohortveil.cohort.schema import Column, Source
+from cohortveil.cohort.schema import Column, Outcome, Source
 from cohortveil.cohort.sources.files import check_exists, parquet_files
-from cohortveil.cohort.spelling import as_text
 
 
 def input_files(
@@ -32,17 +33,24 @@ def input_files(
     return tuple(dict.fromkeys([*paths, *inside]))
 
 
-def fingerprint(source: Source, columns: Mapping[str, Column], data: Any = None) -> str:
-    """The SHA-256 of a single input file, or else of the digests of all inputs."""
+def fingerprint(
+    source: Source, columns: Mapping[str, Column], data: Any = None, outcome: Outcome | None = None
+) -> str:
+    """The SHA-256 of a single input file, or else of the digests of all inputs.
+
+    A frame or a query has no bytes of its own, so the columns that the study reads are hashed.
+    """
     digests = []
     if (source.path if data is None else as_path(data)) is None:
-        digests.append(_records_digest(source, data))
+        kept = {name: column for name, column in columns.items() if column.role != "identifier"}
+        names = [*source_columns(kept), source.patient, outcome.column if outcome else None]
+        digests.append(_digest(open_extract(source, [name for name in names if name], data).frame))
     for path in input_files(source, columns, data):
         check_exists(path)
         if path.is_dir():
             # A partitioned folder keeps values in the names of its subfolders.
-            names = "\n".join(str(file.relative_to(path)) for file in parquet_files(path))
-            digests.append(hashlib.sha256(names.encode()).hexdigest())
+            listing = "\n".join(str(file.relative_to(path)) for file in parquet_files(path))
+            digests.append(hashlib.sha256(listing.encode()).hexdigest())
         else:
             with path.open("rb") as stream:
                 digests.append(hashlib.file_digest(stream, "sha256").hexdigest())
@@ -51,14 +59,12 @@ def fingerprint(source: Source, columns: Mapping[str, Column], data: Any = None)
     )
 
 
-def _records_digest(source: Source, data: Any) -> str:
-    """For a frame or a query, which has no bytes of its own."""
-    frame = open_extract(source.model_copy(update={"join": ()}), None, data).frame
+def _digest(frame: Frame) -> str:
     if isinstance(frame, nw.LazyFrame):
         from cohortveil.cohort import spark
 
         return hashlib.sha256(spark.checksum(frame.to_native()).encode()).hexdigest()
     digest = hashlib.sha256()
-    for cells in fetched(frame):
-        digest.update(as_text(cells).to_frame().write_csv().encode())
+    for part in fetched(frame).with_columns(pl.col(pl.Duration).to_physical()).iter_slices(100_000):
+        digest.update(part.write_csv().encode())
     return digest.hexdigest()

@@ -49,7 +49,7 @@ def ladder(field: "Field") -> tuple[Level | None, ...]:
     steps: tuple[Level, ...]
     if field.hierarchy:
         steps = tuple(range(1, len(field.hierarchy[0])))
-        if _hides(field.hierarchy, steps[-1]):
+        if _hides(field.hierarchy, -1):
             return (None, *steps)
     elif kind == "age":
         steps = numbers.AGE_WIDTHS

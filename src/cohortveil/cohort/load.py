@@ -9,10 +9,10 @@ import polars as pl
 
 from cohortveil.cohort.coding import coded, source_columns
 from cohortveil.cohort.cohort import LABEL, PATIENT, Cohort, Field
-from cohortveil.cohort.engines import count, fetched
+from cohortveil.cohort.engines import count, fetched, from_spark, with_row_ids
 from cohortveil.cohort.extract import Extract, open_extract
 from cohortveil.cohort.hierarchy import Hierarchy
-from cohortveil.cohort.records import check_id_spellings, with_labels, with_patients, with_row_ids
+from cohortveil.cohort.records import check_id_spellings, with_labels, with_patients
 from cohortveil.cohort.schema import Column, Engine, Level, Outcome, Source
 from cohortveil.cohort.sources.table import LINE
 from cohortveil.cohort.spelling import header_key, present_text
@@ -133,9 +133,11 @@ def _records(extract: Extract, source: Source, outcome: Outcome | None) -> Extra
 
 def _with_counted_patients(cohort: Cohort, extract: Extract, source: Source) -> Cohort:
     if not cohort.in_memory:
-        ids = cohort.frame.select(PATIENT).unique()
+        # Every later step would otherwise read and code the source again.
+        frame = from_spark(cohort.frame.to_native().localCheckpoint())
+        ids = frame.select(PATIENT).unique()
         check_id_spellings(ids, extract, source)
-        return replace(cohort, patient_count=count(ids))
+        return replace(cohort, frame=frame, patient_count=count(ids))
     cohort = cohort.numbered(cohort.table)
     if cohort.patient_ids is not None:
         check_id_spellings(nw.from_native(cohort.patient_ids.to_frame(PATIENT)), extract, source)

@@ -6,7 +6,7 @@ import narwhals as nw
 import polars as pl
 
 from cohortveil.cohort.cohort import LABEL, PATIENT
-from cohortveil.cohort.engines import Frame, Lookup, count, counted, fetched, mapped
+from cohortveil.cohort.engines import Frame, Lookup, count, counted, fetched, mapped, with_row_ids
 from cohortveil.cohort.extract import Extract, with_ids
 from cohortveil.cohort.schema import Outcome, Source
 from cohortveil.cohort.spelling import among, present_text
@@ -36,14 +36,6 @@ def with_patients(extract: Extract, source: Source) -> Extract:
     stand_in = nw.concat_str(nw.lit(" "), nw.col("__row"))
     frame = with_row_ids(frame, "__row").with_columns(nw.col(PATIENT).fill_null(stand_in))
     return replace(extract, frame=frame.drop("__row"))
-
-
-def with_row_ids(frame: Frame, name: str) -> Frame:
-    if isinstance(frame, nw.DataFrame):
-        return frame.with_row_index(name).with_columns(nw.col(name).cast(nw.String))
-    from cohortveil.cohort import spark
-
-    return nw.from_native(spark.with_row_ids(frame.to_native(), name))
 
 
 def check_id_spellings(ids: Frame, extract: Extract, source: Source) -> None:

@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Sequence
 
 import narwhals as nw
+import numpy as np
 import polars as pl
 
 HIDDEN_LABEL = "*"
@@ -21,9 +22,22 @@ def as_text(cells: pl.Series) -> pl.Series:
         return cells.dt.to_string("%Y-%m-%d %H:%M:%S").str.strip_suffix(" 00:00:00")
     if cells.dtype == pl.Duration:
         return as_text(cells.dt.total_days(fractional=True))
+    if cells.dtype == pl.Time:
+        return cells.dt.to_string("%H:%M:%S")
     if cells.dtype.is_integer():
         return cells.cast(pl.String)
     return cells.cast(pl.String).str.strip_chars(_INVISIBLE).str.normalize("NFC").replace("", None)
+
+
+def cell_text(value: object) -> str | None:
+    """One Python value, spelled as `as_text` spells a column of them."""
+    if isinstance(value, float | np.floating):
+        return None if np.isnan(value) else str(value).removesuffix(".0")
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    if isinstance(value, bytes):
+        return value.hex()
+    return None if value is None else str(value)
 
 
 def keys_of(text: pl.Series) -> pl.Series:
@@ -45,9 +59,9 @@ def present_text(cells: pl.Series, missing: Sequence[str]) -> pl.Series:
 
 
 def header_key(name: str) -> str:
-    """A column's name without its letter case, and with underscores as spaces."""
-    words = unicodedata.normalize("NFC", name).strip(_INVISIBLE).casefold().replace("_", " ")
-    return " ".join(words.split())
+    """A column's name without its letter case, and with underscores and dots as spaces."""
+    words = unicodedata.normalize("NFC", name).strip(_INVISIBLE).casefold()
+    return " ".join(words.replace("_", " ").replace(".", " ").split())
 
 
 def id_text(column: str, missing: Sequence[str], exact: bool, is_plain: bool) -> nw.Expr:

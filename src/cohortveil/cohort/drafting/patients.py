@@ -17,7 +17,8 @@ def patient_column(profiles: Mapping[str, Profile], table: Mapping[str, pl.Serie
     traits = [
         name
         for name, profile in profiles.items()
-        if profile.distinct > 1 and ("sex" in profile.about or {"birth", "date"} <= profile.about)
+        if profile.distinct > 1
+        and ("sex" in profile.about or profile.holds_sexes or {"birth", "date"} <= profile.about)
     ]
     ranked = []
     for name, profile in profiles.items():

@@ -7,7 +7,7 @@ import polars as pl
 
 from cohortveil.cohort.headers import topics
 from cohortveil.cohort.schema import ColumnType
-from cohortveil.cohort.spelling import among, keys_of
+from cohortveil.cohort.spelling import keys_of
 from cohortveil.cohort.values import Conventions, canonical
 
 SURE_MARKERS = ("?", "NA", "N/A", "#N/A", "NULL", "NaN", "\\N")
@@ -18,7 +18,9 @@ _LIKELY_MARKERS = (
     *("미상", "없음", "모름", "결측", "미측정", "미입력", "미시행", "해당없음"),
     *("0", "0000-00-00", "00000000", "99999999"),
 )
+_SEXES = ("m", "f", "male", "female", "man", "woman", "남", "여", "남자", "여자", "남성", "여성")
 _SENTINELS = ("-1", "-9", "-99", "-999", "-9999", "999", "9999", "99999")
+_MARKER_BY_KEY = {marker.lower(): marker for marker in (*_LIKELY_MARKERS, *_SENTINELS)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,12 +37,20 @@ class Profile:
         return topics(self.name)
 
     @cached_property
+    def keys(self) -> pl.Series:
+        return keys_of(self.text)
+
+    @cached_property
     def distinct(self) -> int:
-        return keys_of(self.text).n_unique()
+        return self.keys.n_unique()
 
     @property
     def filled(self) -> int:
         return int(self.records.sum())
+
+    @property
+    def holds_sexes(self) -> bool:
+        return 2 <= self.distinct <= 4 and self.share(self.keys.is_in(_SEXES)) > 0.9
 
     def share(self, matches: pl.Series) -> float:
         """The share of the filled records whose cell matches."""
@@ -54,16 +64,11 @@ class Profile:
 
     def markers(self, kind: ColumnType) -> tuple[str, ...] | None:
         """The missing markers with which the whole column reads as a type, or None if none do."""
-        # A look at a few cells spares parsing the whole of most columns.
-        few = self.text.head(100)
-        if canonical(few, kind, self.conventions).null_count() > len(_LIKELY_MARKERS):
-            return None
         labels = self.labels(kind)
-        unread = self.text.filter(labels.is_null())
-        known = (*_LIKELY_MARKERS, *_SENTINELS)
-        if len(unread) == len(labels) or not among(unread, known).all():
+        unread = set(self.keys.filter(labels.is_null()))
+        if labels.null_count() == len(labels) or not unread <= _MARKER_BY_KEY.keys():
             return None
-        markers = [marker for marker in known if among(unread, [marker]).any()]
+        markers = sorted(_MARKER_BY_KEY[key] for key in unread)
         if kind in ("number", "age"):
             markers += self._sentinels(kind)
         return tuple(dict.fromkeys(markers))

@@ -9,11 +9,10 @@ from cohortveil.cohort.drafting.profiles import Profile
 from cohortveil.cohort.headers import topics
 from cohortveil.cohort.identifiers import identifier_kind
 from cohortveil.cohort.schema import Column, ColumnType, Role
-from cohortveil.cohort.spelling import among
 from cohortveil.cohort.types import diagnoses
 
-_SEXES = ("m", "f", "male", "female", "man", "woman", "남", "여", "남자", "여자", "남성", "여성")
 _MOST_CATEGORIES = 1000
+_HOLDS_A_YEAR = r"(?:^|[^0-9.]|[0-9]\.[0-9]{1,2}\.)(?:1[89]|2[0-2])[0-9]{2}"
 _ICD10_CODE = r"^[A-Z][0-9]{2}(?:\.|$)"
 
 
@@ -64,7 +63,8 @@ def _identifier(profile: Profile, patients: int) -> Proposal | None:
 
 def _date(profile: Profile) -> Proposal | None:
     """Full dates speak for themselves. Years and months need a name that says so."""
-    named, proposal = "date" in profile.about, _typed(profile, "quasi", "date")
+    named = "date" in profile.about
+    proposal = _typed(profile, "quasi", "date") if profile.matching(_HOLDS_A_YEAR) > 0 else None
     if proposal and (named or profile.share(profile.labels("date").str.len_bytes() == 10) > 0.5):
         return None if profile.about & {"patient", "personal number"} else proposal
     if profile.matching(r"^[0-9]{1,2}[-./][0-9]{1,2}[-./][0-9]{4}") > 0.5:
@@ -134,10 +134,9 @@ def _other_quasi(profile: Profile) -> Proposal | None:
     about = profile.about
     if "zip" in about:
         return _typed(profile, "quasi", "zip") or Proposal(Column(role="quasi"))
-    by_values = profile.share(among(profile.text, _SEXES)) > 0.9 and 2 <= profile.distinct <= 4
     is_measured = profile.matching(r"^-?[0-9]*\.[0-9]*[1-9]") > 0.2
     named = about & {"sex", "place", "address", "demographic"} and not is_measured
-    if by_values or (named and not about & {"death", "end of stay"}):
+    if profile.holds_sexes or (named and not about & {"death", "end of stay"}):
         return Proposal(Column(role="quasi"))
     return None
 

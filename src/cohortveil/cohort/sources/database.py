@@ -2,12 +2,12 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 import sqlalchemy
 
 from cohortveil.cohort.sources.table import Table, Wanted, compact, matched, numbered_rows
+from cohortveil.cohort.spelling import cell_text
 from cohortveil.errors import InputError, import_extra
 
 ORIGIN = "the query's result"
@@ -53,16 +53,6 @@ def _cause(error: sqlalchemy.exc.SQLAlchemyError) -> str:
     return type(fault).__name__
 
 
-def _as_cell(value: Any) -> str | None:
-    if isinstance(value, float):
-        return None if value != value else repr(value).removesuffix(".0")
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, bytes):
-        return value.hex()
-    return None if value is None else str(value)
-
-
 def read_query(query: str, variable: str, wanted: Wanted) -> Table:
     """The query runs read-only, in a transaction that is never committed."""
     try:
@@ -93,6 +83,6 @@ def _fetch(connection: sqlalchemy.Connection, query: str, wanted: Wanted) -> Tab
     schema = dict.fromkeys(places, pl.String)
     parts = [pl.DataFrame(schema=schema)]
     for rows in result.partitions(_BATCH):
-        cells = {name: [_as_cell(row[place]) for row in rows] for name, place in places.items()}
+        cells = {name: [cell_text(row[place]) for row in rows] for name, place in places.items()}
         parts.append(pl.DataFrame(cells, schema))
     return numbered_rows(compact(pl.concat(parts).lazy(), ORIGIN), header, ORIGIN)

@@ -163,7 +163,7 @@ class _Rows:
         filler = f"{self.separator} \t\n".encode()
         records = ~np.isin(self.data[self.starts], list(filler))
         records |= ~np.isin(self.data[self.ends - 1], list(filler))
-        for row in np.flatnonzero(~records):
+        for row in np.flatnonzero(~records).tolist():
             records[row] = bool(self._bytes(row).strip(filler))
         if len(header) == 1:
             # With one column, an empty line among the records is a missing value.
@@ -178,7 +178,7 @@ class _Rows:
         return records
 
     def check(self, records: BoolArray, header: Sequence[str], origin: str) -> None:
-        for row in np.flatnonzero(self.ends - self.starts > LONGEST_CELL):
+        for row in np.flatnonzero(self.ends - self.starts > LONGEST_CELL).tolist():
             if max(len(cell.encode()) for cell in self.cells(row)) > LONGEST_CELL:
                 raise InputError(
                     f"Line {self.lines[row]} of {origin} has a cell above the limit of "
@@ -186,7 +186,7 @@ class _Rows:
                 )
         width = max((place + 1 for place, name in enumerate(header) if name.strip()), default=0)
         # Too many or too few cells would put values, perhaps names, into the wrong columns.
-        for row in np.flatnonzero(records & (self.widths != len(header))):
+        for row in np.flatnonzero(records & (self.widths != len(header))).tolist():
             if self.widths[row] < width or "".join(self.cells(row)[width:]).strip():
                 raise InputError(
                     f"Line {self.lines[row]} of {origin} has {self.widths[row]} cells, but the "

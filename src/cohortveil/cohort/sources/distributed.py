@@ -12,7 +12,7 @@ from cohortveil.cohort.engines import fetched
 from cohortveil.cohort.sources import files
 from cohortveil.cohort.sources.delimited import Layout, regular_layout
 from cohortveil.cohort.sources.packing import unpacked
-from cohortveil.cohort.sources.table import LINE, Table, Wanted, matched
+from cohortveil.cohort.sources.table import LINE, Table, Wanted, matched, not_values
 from cohortveil.cohort.spelling import as_text
 from cohortveil.errors import InputError
 
@@ -29,10 +29,19 @@ def _selected(frame: Any, header: tuple[str, ...], wanted: Wanted, origin: str) 
     types = [kind for _, kind in frame.dtypes]
     columns = []
     for name, place in matched(header, wanted, origin).items():
+        _check_name(name)
         if types[place].startswith(("array", "map", "struct")):
-            raise InputError(f"Column '{name}' of {origin} holds lists or objects, not values.")
-        columns.append(_as_text(spark.column(f"c{place}"), types[place]).alias(name))
+            raise not_values(name, origin)
+        columns.append(_as_text(spark.functions.col(f"c{place}"), types[place]).alias(name))
     return Table(nw.from_native(frame.select(columns)), header, origin)
+
+
+def _check_name(name: str) -> None:
+    if "." in name or "`" in name:
+        raise InputError(
+            f"Spark can't use the column name '{name}'. In the study, write each dot as _, "
+            "which matches the same column."
+        )
 
 
 def _as_text(cells: Any, kind: str) -> Any:
@@ -52,6 +61,8 @@ def _as_text(cells: Any, kind: str) -> Any:
 def handed_over(table: Table, session: Any = None) -> Table:
     """A table that only the driver can read, such as a workbook or a zip member."""
     cells = fetched(table.frame)
+    for name in cells.columns:
+        _check_name(name)
     text = pl.DataFrame([*map(as_text, cells.drop(LINE)), cells[LINE].cast(pl.Int64)])
     return replace(table, frame=nw.from_native(spark.from_polars(text, session or spark.session())))
 
@@ -79,11 +90,29 @@ def _literal(path: Path) -> str:
 
 
 def _read_parquet(path: Path, wanted: Wanted, session: Any) -> Table:
-    # Polars reads no more than the schema here, and gives the messages for a faulty file.
+    # Polars reads no records here, and gives the messages for a faulty file.
     files.read_file(path, (), None, "utf-8")
     parts = files.parquet_files(path) if path.is_dir() else [path]
     reader = session.read.option("basePath", str(path.resolve())) if path.is_dir() else session.read
-    return from_spark(reader.parquet(*map(_literal, parts)), wanted, path.name)
+    session.conf.set("spark.sql.legacy.parquet.nanosAsLong", "true")
+    frame = reader.parquet(*map(_literal, parts))
+    types = dict(frame.dtypes)
+    times = {
+        name: _local_time(frame[f"`{name}`"], types[name], dtype.time_zone or "UTC")
+        for name, dtype in pl.scan_parquet(parts[0], glob=False).collect_schema().items()
+        if isinstance(dtype, pl.Datetime) and types[name] != "timestamp_ntz"
+    }
+    return from_spark(frame.withColumns(times), wanted, path.name)
+
+
+def _local_time(times: Any, kind: str, zone: str) -> Any:
+    """In the file's own zone. The session's zone may put a time on another calendar day."""
+    functions = spark.functions
+    if kind == "bigint":
+        times = functions.timestamp_micros(
+            functions.floor(times.cast("decimal(19,0)") / 1000).cast("bigint")
+        )
+    return functions.convert_timezone(None, functions.lit(zone), times)
 
 
 def _read_text(path: Path, layout: Layout, wanted: Wanted, session: Any) -> Table:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import polars as pl
 from narwhals.dependencies import is_pandas_dataframe
 
@@ -11,22 +12,26 @@ from cohortveil.cohort.sources.table import (
     compact,
     from_polars,
     matched,
+    not_values,
     numbered_rows,
 )
+from cohortveil.cohort.spelling import cell_text
 from cohortveil.errors import InputError
 
 ORIGIN = "the data frame"
 
 
 def _from_pandas(cells: Any, name: str) -> pl.Series:
-    """One column, by way of NumPy and Python so that PyArrow need not be installed."""
-    if getattr(cells.dtype, "tz", None) is not None:
-        cells = cells.dt.tz_localize(None)
-    values = cells.to_numpy()
-    if values.dtype.kind in "biufMm" and (cells.dtype.kind not in "iu" or not cells.hasnans):
-        return pl.Series(name, values)
-    texts = cells.astype(object).astype("string").to_numpy(object, na_value=None)
-    return pl.Series(name, texts.tolist(), dtype=pl.String)
+    """One column, by way of NumPy so that PyArrow need not be installed."""
+    if cells.dtype.kind == "M":
+        return pl.Series(name, cells.dt.tz_localize(None).to_numpy("datetime64[us]"))
+    if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "biuf":
+        return pl.Series(name, cells.to_numpy())
+    try:
+        codes, distinct = cells.factorize()
+    except TypeError:
+        raise not_values(name, ORIGIN) from None
+    return pl.Series(name, [*map(cell_text, distinct), None], dtype=pl.String).gather(codes)
 
 
 def read_frame(data: Any, wanted: Wanted) -> Table:

@@ -79,6 +79,10 @@ def footer_rows(rows: Sequence[Sequence[str]]) -> int:
     return len(rows) - end
 
 
+def not_values(name: str, origin: str) -> InputError:
+    return InputError(f"Column '{name}' of {origin} holds lists or objects, not single values.")
+
+
 def repetitive(sample: pl.DataFrame) -> list[pl.Expr]:
     """Casts that hold text columns with few values in 4 bytes a cell instead of 16 or more."""
     return [
@@ -92,7 +96,7 @@ def compact(columns: pl.LazyFrame, origin: str) -> pl.DataFrame:
     """The columns in memory, once they are known to hold single values of bounded length."""
     for name, dtype in columns.collect_schema().items():
         if dtype.is_nested() or dtype == pl.Object:
-            raise InputError(f"Column '{name}' of {origin} holds lists or objects, not values.")
+            raise not_values(name, origin)
     as_text = pl.col(pl.Null, pl.Categorical, pl.Enum).cast(pl.String)
     columns = columns.with_columns(pl.col(pl.Binary).bin.encode("hex"), as_text)
     casts = repetitive(columns.head(50_000).collect())
@@ -116,5 +120,8 @@ def numbered_rows(table: pl.DataFrame, header: Sequence[str], origin: str) -> Ta
 def from_polars(frame: pl.LazyFrame, wanted: Wanted, origin: str) -> Table:
     header = frame.collect_schema().names()
     places = matched(header, wanted, origin)
+    if wanted is None:
+        types = frame.collect_schema().dtypes()
+        places = {name: place for name, place in places.items() if not types[place].is_nested()}
     columns = frame.select(pl.nth(place).alias(name) for name, place in places.items())
     return numbered_rows(compact(columns, origin), header, origin)
