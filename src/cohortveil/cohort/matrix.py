@@ -76,8 +76,14 @@ class Vocabulary(Settings):
     column: str
     grouping: str | None = None
     keys: tuple[str | None, ...]
-    height: float = 1.0
-    """The value of an indicator that is set."""
+    heights: tuple[float, ...]
+    """The value of each indicator when it is set."""
+
+    @model_validator(mode="after")
+    def _check_shapes(self) -> "Vocabulary":
+        if len(self.heights) != len(self.keys):
+            raise ValueError("a vocabulary needs one height for each key")
+        return self
 
     def positions(self, field: Field) -> IntArray:
         """Where each of the field's values stands among the keys, or -1."""
@@ -140,7 +146,7 @@ class MatrixLayout(Settings):
             positions = vocabulary.positions(cohort.fields[vocabulary.column])
             shifted = np.where(positions < 0, -1, positions + len(heights))
             slots[:, index] = shifted.take(cohort.codes(vocabulary.column))
-            heights += [vocabulary.height] * len(vocabulary.keys)
+            heights += vocabulary.heights
         is_set = slots >= 0
         columns = slots[is_set]
         starts = np.zeros(len(cohort) + 1, np.int32)
@@ -180,7 +186,9 @@ def _parts(cohort: Cohort, name: str, group_codes: bool) -> Iterator[Curve | Voc
         return
     for grouping in (None, *(code_groupings(field) if group_codes else ())):
         keys = category_keys(field, grouping).filter(counts > 0).unique(maintain_order=True)
-        yield Vocabulary(column=name, grouping=grouping, keys=tuple(keys))
+        yield Vocabulary(
+            column=name, grouping=grouping, keys=tuple(keys), heights=(1.0,) * len(keys)
+        )
 
 
 def _standardizing(name: str, numbers: FloatArray, counts: IntArray) -> Curve:

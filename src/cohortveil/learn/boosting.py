@@ -12,7 +12,7 @@ from cohortveil.learn.forest import Forest
 from cohortveil.learn.randomness import Randomness
 from cohortveil.learn.recipe import Recipe
 
-_EARLY_STOPPING_FROM = 10_000
+_EARLY_STOPPING_FROM = 1_000
 _VALIDATION_SHARE = 0.1
 
 
@@ -37,7 +37,7 @@ def _fit_scikit_learn(
     recipe: Recipe,
     randomness: Randomness,
 ) -> Any:
-    """Large tables stop early as they do in scikit-learn, but by held-back patients."""
+    """Early stopping holds back whole patients, where scikit-learn would hold back rows."""
     from sklearn.ensemble import HistGradientBoostingClassifier
 
     options = _given(

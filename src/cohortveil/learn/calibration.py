@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse, special
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
-from cohortveil.learn.census import Census, one_record_each
+from cohortveil.learn.census import Census, Sample
 from cohortveil.learn.design import Design, Examples
 from cohortveil.learn.encoding import Encoding
 from cohortveil.learn.network import NetworkLearner
@@ -20,9 +20,9 @@ _LOGIT_EDGES = np.arange(-12, 12.1, 0.5)
 _HISTOGRAM_SHARE = 0.15
 _STEPS = 24
 _FEATURE_SPREAD = 0.7
-_PRIOR_SPREAD = 0.7
+_INTERCEPT_PRIOR, _SLOPE_PRIOR = 1.0, 0.3
+"""How far from no change, as standard deviations, the right calibration is expected to be."""
 _LEAST_SLOPE = 0.1
-CAP = 1.6
 
 
 class Calibration(Settings):
@@ -49,7 +49,7 @@ def calibrate(
     """
     noise = plan.calibration.noise if plan.calibration else 0.0
     logits = np.nan_to_num(logits).clip(-30, 30)
-    rows, _ = one_record_each(owners, randomness)
+    rows = Sample.drawn(owners, randomness).firsts
     census = Census(noise / math.sqrt(_HISTOGRAM_SHARE), 1, randomness)
     centre, spread, variance = _outline(logits[rows], census, encoding)
     scale = spread / _FEATURE_SPREAD
@@ -60,14 +60,16 @@ def calibrate(
 
     fit_noise = noise / math.sqrt(1 - _HISTOGRAM_SHARE)
     descent = replace(plan, sampling_rate=1.0, steps=_STEPS, noise=fit_noise * math.sqrt(_STEPS))
-    clip, curvature = CAP * encoding.many_records, variance * encoding.mean_records
+    clip, curvature = 1.6 * encoding.many_records**0.75, variance * encoding.mean_records
     # Steps shrink where the noise is large, so that each stays in the region where it is linear.
     error = fit_noise * clip / (plan.units * curvature)
     rate = 0.4 / curvature / max(1.0, error * math.sqrt(_STEPS))
     tuning = Tuning(rate, clip=clip if noise else None, average=0.75)
     descent.descend(learner, tuning, randomness)
 
-    trust = 1 / (1 + (error / np.array([_FEATURE_SPREAD**2 * scale, _PRIOR_SPREAD])) ** 2)
+    trust = 1 / (
+        1 + (error / np.array([_FEATURE_SPREAD**2 * scale * _SLOPE_PRIOR, _INTERCEPT_PRIOR])) ** 2
+    )
     weight, bias = unchanged + trust * (learner.parameters - unchanged)
     slope = max(weight / scale, _LEAST_SLOPE)
     return Calibration(slope=float(slope), intercept=float(bias - slope * centre))
@@ -79,9 +81,9 @@ def _outline(logits: FloatArray, census: Census, encoding: Encoding) -> tuple[fl
         np.bincount(np.digitize(logits, _LOGIT_EDGES[1:]), None, len(_LOGIT_EDGES))
     )
     rate = encoding.positive_rate
-    if counts.max() < 4 * census.deviation:
+    if counts.max() < 4 * census.deviation():
         return math.log(rate / (1 - rate)), 1.0, rate * (1 - rate)
-    counts = np.where(counts > 2.5 * census.deviation, counts, 0)
+    counts = np.where(counts > 2.5 * census.deviation(), counts, 0)
     middles = _LOGIT_EDGES + 0.25
     weights = counts * special.expit(middles) * special.expit(-middles)
     centre = np.average(middles, weights=weights)

@@ -1,11 +1,12 @@
 """Histograms under differential privacy: all that is learned of the data besides gradients.
 
-One record of each unit is counted, so a unit adds 1 to at most one cell of each histogram. With
-noise of `noise * sqrt(total_weight / weight)` on each, the histograms together are one Gaussian
-mechanism with that `noise`, even though later ones are chosen by looking at earlier ones.
+One unit changes each histogram by at most 1 in L2. With noise of
+`noise * sqrt(total_weight / weight)` on each, they are together one Gaussian mechanism with that
+`noise`, even though later ones are chosen by looking at earlier ones.
 """
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,12 +17,52 @@ from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.learn.guarantee import GROUP_SIZES
 from cohortveil.learn.randomness import Randomness
 
+Tally = Mapping[str | None, float]
+
+_RECORDS_PER_UNIT = 16
+"""How many of a unit's records speak for a category. No group of records may be larger."""
+
 _MANTISSA_BITS = 23
 _BITS_PER_LEVEL = 3
 _CHILDREN = np.arange(1 << _BITS_PER_LEVEL, dtype=np.uint32)
 _SMALLEST, _LARGEST = 2.0**-40, 2.0**50
 _OCTAVES = np.concatenate([sign * 2.0 ** np.arange(-40, 51) for sign in (1, -1)])
 _OCTAVE_CELLS = _OCTAVES.astype(np.float32).view(np.uint32) >> _MANTISSA_BITS
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The rows that speak for each unit. They are drawn whatever the other units hold."""
+
+    rows: IntArray
+    units: IntArray
+    """The unit of each of `rows`."""
+    firsts: IntArray
+    """One row for each unit."""
+    sizes: IntArray
+    """How many records each unit has in all."""
+
+    @classmethod
+    def drawn(cls, owners: IntArray, randomness: Randomness) -> "Sample":
+        order = np.lexsort((randomness.words(len(owners)), owners))
+        _, starts, sizes = np.unique(owners[order], return_index=True, return_counts=True)
+        units = np.repeat(np.arange(len(sizes)), sizes)
+        kept = np.arange(len(order)) - starts[units] < _RECORDS_PER_UNIT
+        return cls(order[kept], units[kept], order[starts], sizes)
+
+    def tally(self, keys: pl.Series, codes: IntArray) -> Tally:
+        """The weight of each key that the rows have, in the order of the keys' text.
+
+        A unit's counts of keys are scaled to an L2 norm of 1, so varied records say more.
+        """
+        distinct = keys.unique().sort(nulls_last=True)
+        ranks = keys.rank("dense").fill_null(len(distinct)).to_numpy().astype(np.int64) - 1
+        pairs = self.units * len(distinct) + ranks[codes[self.rows]]
+        pairs, repeats = np.unique(pairs, return_counts=True)
+        units, ranks = np.divmod(pairs, len(distinct))
+        shares = repeats / np.sqrt(np.bincount(units, repeats**2))[units]
+        weights = np.bincount(ranks, shares, len(distinct))
+        return dict(zip(distinct.filter(weights > 0), weights[weights > 0].tolist(), strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +78,13 @@ class Census:
     """A budget of noisy histograms. With no noise they are exact."""
 
     def __init__(self, noise: float, total_weight: float, randomness: Randomness) -> None:
-        self.deviation = noise * math.sqrt(total_weight)
-        """Of the noise on a histogram of weight 1."""
+        self._deviation = noise * math.sqrt(total_weight)
         self._weight_left = total_weight * (1 + 1e-12)
         self._randomness = randomness
+
+    def deviation(self, weight: float = 1.0) -> float:
+        """The standard deviation of the noise on a histogram of this weight."""
+        return self._deviation / math.sqrt(weight)
 
     def noisy(self, counts: FloatArray | IntArray, weight: float = 1.0) -> FloatArray:
         """Spend `weight` on one histogram. Rounding hides the noise's floating-point pattern."""
@@ -48,76 +92,61 @@ class Census:
         if self._weight_left < 0:
             raise RuntimeError("More histograms were asked for than were paid for.")
         noise = self._randomness.normal(len(counts)).astype(np.float64)
-        return np.round(counts + self.deviation / math.sqrt(weight) * noise)
+        return np.round(counts + self.deviation(weight) * noise)
 
-    def declared(
-        self, keys: pl.Series, counts: IntArray, candidates: list[str | None]
-    ) -> dict[str | None, float]:
+    def declared(self, tally: Tally, candidates: Sequence[str | None], weight: float) -> Tally:
         """Counts of keys that were listed in advance, so that naming them costs nothing."""
-        totals = _totals(keys, counts)
-        noisy = self.noisy(np.array([totals.get(key, 0) for key in candidates]))
+        noisy = self.noisy(np.array([tally.get(key, 0) for key in candidates]), weight)
         return dict(zip(candidates, np.maximum(noisy, 0).tolist(), strict=True))
 
-    def frequent(self, keys: pl.Series, counts: IntArray, delta: float) -> dict[str | None, float]:
+    def frequent(self, tally: Tally, delta: float, weight: float) -> Tally:
         """Counts of the keys that are common enough to be named.
 
-        Only keys that were counted are candidates. The chance of naming any key that only the
-        added units have is at most `delta`, for one unit and for every group size that is reported.
+        An added unit, or a reported group of records, brings few keys of its own, and each has
+        little weight. The chance that any of them passes the threshold is at most `delta`.
         """
-        totals = _totals(keys, counts)
-        noisy = self.noisy(np.array(list(totals.values())))
-        threshold = 0.0
-        if self.deviation:
-            group = max(GROUP_SIZES)
-            threshold = group + 0.5 - self.deviation * special.ndtri(delta / group)
-        named = zip(totals, noisy.tolist(), strict=True)
-        return {key: count for key, count in named if count > threshold}
+        if not self._deviation:
+            return tally
+        sigmas = -special.ndtri(delta / _RECORDS_PER_UNIT)
+        threshold = max(GROUP_SIZES) + 0.5 + sigmas * self.deviation(weight)
+        noisy = zip(tally, self.noisy(np.array(list(tally.values())), weight).tolist(), strict=True)
+        return {key: count for key, count in noisy if count > threshold}
 
-    def distribution(self, numbers: FloatArray, counts: IntArray, levels: int) -> Distribution:
-        """Spend `levels` histograms on a fixed tree: powers of two, then eighths of each cell.
+    def distribution(
+        self, numbers: FloatArray, counts: IntArray, weights: Sequence[float]
+    ) -> Distribution:
+        """Spend a histogram on each level of a fixed tree: powers of two, then eighths of cells.
 
         The cells are the leading bits of a float32, so no cell's edge depends on the data.
+        `counts` must count one record of each unit.
         """
         blank, zero = np.isnan(numbers), np.abs(numbers) < _SMALLEST
         inside = ~blank & ~zero
         bits = np.clip(numbers[inside], -_LARGEST, _LARGEST).astype(np.float32).view(np.uint32)
         octaves = _cell_counts(bits >> _MANTISSA_BITS, counts[inside], _OCTAVE_CELLS)
-        noisy = self.noisy(np.append(octaves, [counts[zero].sum(), counts[blank].sum()]))
-        zeros, blanks = np.where(noisy[-2:] > 2 * self.deviation, noisy[-2:], 0)
+        noisy = self.noisy(
+            np.append(octaves, [counts[zero].sum(), counts[blank].sum()]), weights[0]
+        )
+        deviation = self.deviation(weights[0])
+        zeros, blanks = np.where(noisy[-2:] > 2 * deviation, noisy[-2:], 0)
         # Most octaves are empty, so a faint one counts only in a run that holds a clear one.
-        faint = noisy[:-2] > 0.75 * self.deviation
-        found = ndimage.binary_propagation(noisy[:-2] > 3.5 * self.deviation, mask=faint)
+        faint = noisy[:-2] > 0.75 * deviation
+        found = ndimage.binary_propagation(noisy[:-2] > 3.5 * deviation, mask=faint)
         cells, masses, shift = _OCTAVE_CELLS[found], noisy[:-2][found], _MANTISSA_BITS
-        edges, weights = [np.zeros(1, np.uint32)], [np.array([zeros])]
-        for _ in range(levels - 1):
-            shift -= _BITS_PER_LEVEL
+        leaves, leaf_masses = [np.zeros(1, np.uint32)], [np.array([zeros])]
+        for weight in weights[1:]:
+            shift, deviation = shift - _BITS_PER_LEVEL, self.deviation(weight)
             children = (cells[:, None] << _BITS_PER_LEVEL | _CHILDREN).ravel()
-            noisy = self.noisy(_cell_counts(bits >> shift, counts[inside], children))
-            shares = _shared_out(masses, noisy.reshape(-1, len(_CHILDREN)), self.deviation).ravel()
-            deeper = shares > self.deviation / 4
-            edges.append(children[~deeper] << shift)
-            weights.append(shares[~deeper])
+            noisy = self.noisy(_cell_counts(bits >> shift, counts[inside], children), weight)
+            shares = _shared_out(masses, noisy.reshape(-1, len(_CHILDREN)), deviation).ravel()
+            deeper = shares > deviation / 4
+            leaves.append(children[~deeper] << shift)
+            leaf_masses.append(shares[~deeper])
             cells, masses = children[deeper], shares[deeper]
-        points = np.concatenate([*edges, cells << shift]).view(np.float32).astype(np.float64)
-        masses = np.concatenate([*weights, masses])
+        points = np.concatenate([*leaves, cells << shift]).view(np.float32).astype(np.float64)
+        masses = np.concatenate([*leaf_masses, masses])
         order = np.argsort(points[masses > 0])
         return Distribution(points[masses > 0][order], masses[masses > 0][order], float(blanks))
-
-
-def one_record_each(owners: IntArray, randomness: Randomness) -> tuple[IntArray, IntArray]:
-    """A random row of each unit, chosen whatever the other units hold, and its count of rows."""
-    order = np.argsort(owners, kind="stable")
-    _, starts, sizes = np.unique(owners[order], return_index=True, return_counts=True)
-    offsets = randomness.words(len(sizes)) % sizes.astype(np.uint64)
-    return order[starts + offsets.astype(np.int64)], sizes
-
-
-def _totals(keys: pl.Series, counts: IntArray) -> dict[str | None, int]:
-    """The counted keys, in an order that other values of the column have no say in."""
-    totals: dict[str | None, int] = {}
-    for key, count in zip(keys.filter(counts > 0), counts[counts > 0].tolist(), strict=True):
-        totals[key] = totals.get(key, 0) + count
-    return dict(sorted(totals.items(), key=lambda item: (item[0] is None, item[0])))
 
 
 def _cell_counts(cells: IntArray, counts: IntArray, wanted: IntArray) -> FloatArray:

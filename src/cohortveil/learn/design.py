@@ -1,5 +1,6 @@
 """A network's inputs, and their grouping into the units that are protected."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -72,9 +73,25 @@ class Examples:
     def units(self) -> int:
         return len(self.starts) - 1
 
-    def rows_of(self, batch: IntArray) -> tuple[IntArray, IntArray]:
-        """The rows of these units, and where among them each unit starts."""
-        return arithmetic.expand(batch, self.starts)
+    def blocks(self, batch: IntArray, most_rows: int) -> Iterator[tuple[IntArray, IntArray]]:
+        """The batch's rows in blocks of whole units, each with where its units start.
+
+        Only a block of a single unit can have more than `most_rows`.
+        """
+        everyone = len(batch) == self.units
+        rows, starts = self._everyone if everyone else arithmetic.expand(batch, self.starts)
+        if 0 < len(rows) <= most_rows:
+            yield rows, starts
+            return
+        first = 0
+        while first < len(batch):
+            last = max(first + 1, int(starts.searchsorted(starts[first] + most_rows, "right")) - 1)
+            yield rows[starts[first] : starts[last]], starts[first : last + 1] - starts[first]
+            first = last
+
+    @cached_property
+    def _everyone(self) -> tuple[IntArray, IntArray]:
+        return np.arange(len(self.design)), self.starts
 
 
 def _finite(values: FloatArray) -> FloatArray:

@@ -20,6 +20,7 @@ from cohortveil.learn.optimizer import Tuning
 from cohortveil.learn.plan import TrainingPlan, plan_training
 from cohortveil.learn.randomness import Randomness
 from cohortveil.learn.recipe import Recipe
+from cohortveil.learn.shrinkage import shrunk
 from cohortveil.learn.torch_module import TorchModel, train_module
 from cohortveil.learn.tuning import tune
 from cohortveil.settings import Unit
@@ -94,7 +95,10 @@ def _descend(training: Training, recipe: Recipe, randomness: Randomness) -> Netw
     records = training.design, training.labels, training.owners
     if recipe.kind == "torch":
         return train_module(*records, recipe, training.plan, training.tuning, randomness)
-    return train_network(*records, recipe.layers, training.plan, training.tuning, randomness)
+    network = train_network(*records, recipe.layers, training.plan, training.tuning, randomness)
+    if recipe.private and recipe.kind == "logistic" and not recipe.hand_tuned:
+        return shrunk(network, training.plan, training.tuning, training.encoding)
+    return network
 
 
 def _plan(cohort: Cohort, recipe: Recipe, unit: Unit) -> TrainingPlan:

@@ -113,7 +113,10 @@ class Ledger:
             with FileLock(self.path.with_name(f".{self.path.name}.lock"), mode=0o600):
                 yield
         except OSError as error:
-            raise InputError(f"Cannot update the ledger {self.path}: {error.strerror}.") from error
+            raise InputError(
+                f"Cannot update the ledger {self.path}: {error.strerror}. "
+                "Name another place with --ledger."
+            ) from error
 
     def _write(self, entries: tuple[Entry, ...]) -> None:
         handle, draft = tempfile.mkstemp(prefix=f".{self.path.name}.", dir=self.path.parent)

@@ -32,7 +32,7 @@ class Input(Settings):
     @classmethod
     def of(cls, field: Field) -> "Input":
         """A hierarchy file may list rare values, so it is kept only where scoring needs it."""
-        needed = isinstance(field.level, int)
+        needed = isinstance(field.level, int | float)
         return cls(
             column=field.column.model_copy(update={"hierarchy": None}),
             level=field.level,

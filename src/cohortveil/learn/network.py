@@ -14,7 +14,7 @@ from cohortveil.learn.optimizer import Tuning
 from cohortveil.learn.plan import TrainingPlan
 from cohortveil.learn.randomness import Randomness
 
-_SCORED_AT_ONCE = 8192
+_ROWS_AT_ONCE = 4096
 
 
 class Layer(NamedTuple):
@@ -31,8 +31,8 @@ class Network:
 
     def logits(self, design: Design) -> FloatArray:
         logits = np.empty(len(design))
-        for start in range(0, len(design), _SCORED_AT_ONCE):
-            rows = np.arange(start, min(start + _SCORED_AT_ONCE, len(design)))
+        for start in range(0, len(design), _ROWS_AT_ONCE):
+            rows = np.arange(start, min(start + _ROWS_AT_ONCE, len(design)))
             dense = design.dense[rows].astype(np.float32, copy=False)
             logits[rows] = self.forward(dense, design.entries, rows)[1][:, 0]
         return logits
@@ -80,20 +80,24 @@ class NetworkLearner:
         self._ones = np.ones(len(design), np.float32)
         self._input_squares = arithmetic.row_squares(design.dense)
         self._input_squares += design.sparse.power(2) @ np.ones(len(self._scratch), np.float32)
-        self._all_rows = np.arange(len(design))
         if hidden:
             for weights, _ in self.network.layers:
                 uniform = randomness.uniform(weights.size).reshape(weights.shape)
                 weights[:] = (2 * uniform - 1) * np.sqrt(6 / sum(weights.shape))
 
     def gradient_sum(self, batch: IntArray, clip: float | None) -> FloatArray:
-        examples, design = self._examples, self._examples.design
-        if len(batch) == self.units:
-            rows, starts = self._all_rows, examples.starts
-            dense, labels = design.dense, examples.labels
-        else:
-            rows, starts = examples.rows_of(batch)
-            dense, labels = design.dense.take(rows, axis=0), examples.labels.take(rows)
+        """Blocks stay in the cache, and adding them in float64 keeps rounding far below `clip`."""
+        blocks = list(self._examples.blocks(batch, _ROWS_AT_ONCE))
+        if len(blocks) == 1:
+            return self._block_sum(*blocks[0], clip)
+        total = np.zeros(len(self.parameters))
+        for rows, starts in blocks:
+            total += self._block_sum(rows, starts, clip)
+        return total.astype(np.float32)
+
+    def _block_sum(self, rows: IntArray, starts: IntArray, clip: float | None) -> FloatArray:
+        design, labels = self._examples.design, self._examples.labels.take(rows)
+        dense = design.dense.take(rows, axis=0)
         inputs, logits = self.network.forward(dense, design.entries, rows)
         errors = self._errors(inputs, logits, labels)
         if clip is not None:

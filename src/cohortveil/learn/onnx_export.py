@@ -131,7 +131,7 @@ def _network(graph: _Graph, model: Model, network: Network) -> str:
         total = graph.add("Add", total, graph.add("Where", blank, np.dot(curve.blank, rows), known))
     for vocabulary in model.layout.vocabularies:
         rows, weights = np.split(weights, [len(vocabulary.keys)])
-        table = np.vstack([vocabulary.height * rows, np.zeros(len(bias))])
+        table = np.vstack([np.array(vocabulary.heights)[:, None] * rows, np.zeros(len(bias))])
         total = graph.add("Add", total, graph.add("Gather", table, _position(graph, vocabulary)))
     for weights, bias in network.layers[1:]:
         total = graph.add("Add", graph.add("MatMul", graph.add("Relu", total), weights), bias)

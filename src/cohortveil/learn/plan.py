@@ -20,7 +20,7 @@ FIXED_ENCODING_NOISE = 8.0
 FIXED_CALIBRATION_NOISE = 16.0
 """What a recipe that gives `noise` spends beside DP-SGD: together, epsilon 0.5 at delta 1e-5."""
 
-_THRESHOLD_SHARE_OF_DELTA = 0.01
+_THRESHOLD_SHARE_OF_DELTA = 0.05
 _DRAWS_PER_BLOCK = 1 << 15
 
 
@@ -90,6 +90,8 @@ class TrainingPlan:
             gradient *= 1 / self.expected_batch
             optimizer.step(gradient)
         optimizer.finish()
+        if not np.isfinite(learner.parameters).all():
+            raise InputError("Training diverged. Lower 'learning_rate' or 'weight_decay'.")
 
     def batches(self, units: int, randomness: Randomness) -> Iterator[IntArray]:
         """One batch for each step, empty or not, that holds each unit independently.
@@ -185,7 +187,7 @@ def sgd_noise(
 def _batching(recipe: Recipe, units: int) -> tuple[int, int]:
     """The batch size and epochs. For the same privacy, larger batches mean less noise."""
     if recipe.kind == "logistic":
-        batch_size, epochs, fewest_steps = units, 10, 80 if recipe.private else 150
+        batch_size, epochs, fewest_steps = units, 10, 100 if recipe.private else 150
     elif recipe.private:
         batch_size, epochs, fewest_steps = -(-units // 8), 10, 240
     else:
@@ -213,6 +215,6 @@ def _side_noise(recipe: Recipe, delta: float, units: int, inputs: int) -> tuple[
     exact = accounting.single_noise(recipe.epsilon, delta)
     whole = accounting.least_noise(epsilon_at, recipe.epsilon, exact)
     scarcity = whole / units
-    encoding_share = min(max(5 * math.sqrt(scarcity * math.sqrt(inputs)), 0.05), 0.4)
+    encoding_share = min(max(6 * math.sqrt(scarcity * math.sqrt(inputs)), 0.05), 0.35)
     calibration_share = min(max(2.5 * math.sqrt(scarcity), 0.02), 0.1)
     return whole / math.sqrt(encoding_share), whole / math.sqrt(calibration_share)

@@ -45,9 +45,9 @@ class Recipe(Settings):
     kind: Kind = "logistic"
 
     epsilon: Annotated[float, Field(ge=0.001, le=1000)] | None = None
-    noise: PositiveFloat | None = None
+    noise: Annotated[float, Field(ge=1e-6, le=1e9)] | None = None
     delta: Delta | None = None
-    clip: PositiveFloat | None = None
+    clip: Annotated[float, Field(ge=1e-9, le=1e12)] | None = None
     accountant: Accountant | None = None
     orders: Orders | None = None
     calibrate: bool | None = None
@@ -76,6 +76,11 @@ class Recipe(Settings):
     @property
     def grows_trees(self) -> bool:
         return self.kind in ("boosting", "xgboost")
+
+    @property
+    def hand_tuned(self) -> bool:
+        """Such a recipe gets no momentum, averaging, decay or shrinkage that it didn't ask for."""
+        return self.optimizer is not None or self.learning_rate is not None
 
     @property
     def layers(self) -> tuple[int, ...]:

@@ -23,7 +23,7 @@ from cohortveil.learn.plan import TrainingPlan
 from cohortveil.learn.randomness import Randomness
 from cohortveil.learn.recipe import Recipe
 
-_SCORED_AT_ONCE = 2048
+_ROWS_AT_ONCE = 2048
 _GRADIENT_FLOATS = 1 << 24
 """How many numbers of per-record gradients exist at once."""
 
@@ -49,8 +49,8 @@ class TorchModel:
         torch = import_extra("torch", "torch")
         module, logits = self.module(design.width), np.empty(len(design))
         with torch.no_grad():
-            for start in range(0, len(design), _SCORED_AT_ONCE):
-                rows = np.arange(start, min(start + _SCORED_AT_ONCE, len(design)))
+            for start in range(0, len(design), _ROWS_AT_ONCE):
+                rows = np.arange(start, min(start + _ROWS_AT_ONCE, len(design)))
                 logits[rows] = module(torch.from_numpy(design.as_array(rows))).reshape(-1).numpy()
         return logits
 
@@ -78,18 +78,12 @@ class TorchLearner:
     def gradient_sum(self, batch: IntArray, clip: float | None) -> FloatArray:
         self.load_parameters()
         total = self._torch.zeros(len(self.parameters), device=self._device)
-        rows, starts = self._examples.rows_of(batch)
-        if clip is None and len(rows):
-            total = self._flat("grad", rows, leading=())
-        elif clip is not None:
-            at_once, first = max(1, _GRADIENT_FLOATS // len(total)), 0
-            while first < len(batch):
-                last = max(
-                    first + 1, int(starts.searchsorted(starts[first] + at_once, "right")) - 1
-                )
-                piece = starts[first : last + 1]
-                total += self._clipped(rows[piece[0] : piece[-1]], piece - piece[0], clip, at_once)
-                first = last
+        at_once = _ROWS_AT_ONCE if clip is None else max(1, _GRADIENT_FLOATS // len(total))
+        for rows, starts in self._examples.blocks(batch, at_once):
+            if clip is None:
+                total += self._flat("grad", rows, leading=())
+            else:
+                total += self._clipped(rows, starts, clip, at_once)
         summed: FloatArray = total.cpu().numpy()
         return summed
 
@@ -203,11 +197,7 @@ def _refuse_unsuitable(module: Any, inputs: int, private: bool) -> None:
         if not private:
             return
         before = {name: tensor.clone() for name, tensor in module.state_dict().items()}
-        answers = []
-        for others in (probe[1:], 3 * probe[1:] + 1):
-            with torch.random.fork_rng(devices=[]):
-                answers.append(module.train()(torch.cat([probe[:1], others]))[0])
-        if not torch.allclose(*answers, atol=1e-6):
+        if any(_mixes_records(module.train(mode), probe) for mode in (False, True)):
             problems.append("a record's output depends on the other records of its batch")
         if any(not at.equal(before[name]) for name, at in module.state_dict().items()):
             problems.append("it stores statistics of its inputs")
@@ -215,3 +205,11 @@ def _refuse_unsuitable(module: Any, inputs: int, private: bool) -> None:
     problems += [str(error) for error in opacus.ModuleValidator.validate(module)]
     if problems:
         raise InputError(f"The module cannot be trained privately: {'; '.join(problems)}")
+
+
+def _mixes_records(module: Any, probe: Any) -> bool:
+    torch, answers = import_extra("torch", "torch"), []
+    for others in (probe[1:], 3 * probe[1:] + 1):
+        with torch.random.fork_rng(devices=[]):
+            answers.append(module(torch.cat([probe[:1], others]))[0])
+    return not torch.allclose(*answers, atol=1e-6)

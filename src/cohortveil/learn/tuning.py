@@ -8,60 +8,53 @@ from cohortveil.learn.optimizer import Tuning
 from cohortveil.learn.plan import TrainingPlan
 from cohortveil.learn.recipe import Recipe
 
-CLIP = 0.5
-SIZE_POWER = 0.75
-REACH = 0.5
-MOMENTUM = 0.9
-AVERAGE = 0.5
-STABLE = 3.0
-PRIOR = 0.3
-DECAY = 0.0
-ADAM = 0.05
-MLP_CLIP = 1.0
-MLP_REACH = 1.0
-MLP_ADAM = 0.003
-MLP_PRIOR = 0.2
+_CLIP_SHARE = 0.4
+"""Of the norm of a unit's features. Rare outcomes get clipped, which calibration undoes."""
+_WEIGHT_SPREAD = 0.23
+"""The standard deviation of the Gaussian prior behind a plain model's weight decay."""
 
 
 def tune(recipe: Recipe, plan: TrainingPlan, encoding: Encoding) -> Tuning:
-    """The recipe's own values, and defaults for the rest.
-
-    A recipe that names its optimizer gets no momentum, averaging or decay that it didn't ask for.
-    """
-    linear = recipe.kind == "logistic"
-    is_sgd = recipe.private or recipe.momentum is not None
-    optimizer = recipe.optimizer or ("sgd" if is_sgd else "adam")
-    rate = encoding.positive_rate
-    tuning = Tuning(1.0, optimizer=optimizer, first_logit=math.log(rate / (1 - rate)))
+    """The recipe's own values, and defaults for the rest."""
+    is_sgd = recipe.private or recipe.hand_tuned or recipe.momentum is not None
+    tuning = Tuning(
+        learning_rate=1.0,
+        optimizer=recipe.optimizer or ("sgd" if is_sgd else "adam"),
+        first_logit=math.log(encoding.positive_rate / (1 - encoding.positive_rate)),
+    )
     if recipe.private:
-        typical = math.sqrt(encoding.energy) * encoding.mean_records**SIZE_POWER
-        tuning = replace(tuning, clip=CLIP * typical * (1 if linear else MLP_CLIP))
-    if recipe.optimizer is None:
-        decay = (DECAY if recipe.private else 1) / (
-            (PRIOR if linear else MLP_PRIOR) ** 2 * plan.units
-        )
-        tuning = replace(tuning, momentum=MOMENTUM, average=AVERAGE, weight_decay=decay)
-    given = recipe.model_dump(
-        include={"clip", "momentum", "average", "weight_decay"}, exclude_none=True
-    )
-    tuning = replace(tuning, **given)
-    learning_rate = recipe.learning_rate or _learning_rate(tuning, plan, encoding, linear)
-    return replace(tuning, learning_rate=learning_rate)
-
-
-def _learning_rate(tuning: Tuning, plan: TrainingPlan, encoding: Encoding, linear: bool) -> float:
-    """As large as is stable, but no larger than lets the noise add up to a typical weight."""
+        typical_norm = math.sqrt(encoding.energy * encoding.mean_records)
+        tuning = replace(tuning, clip=_CLIP_SHARE * typical_norm)
+    if not recipe.hand_tuned:
+        decay = 0.0 if recipe.private else 1 / (_WEIGHT_SPREAD**2 * plan.units)
+        momentum = 0.9 if is_sgd else 0.0
+        tuning = replace(tuning, momentum=momentum, average=0.5, weight_decay=decay)
+    given = {"clip", "momentum", "average", "weight_decay"}
+    tuning = replace(tuning, **recipe.model_dump(include=given, exclude_none=True))
+    linear = recipe.kind == "logistic"
     if tuning.optimizer == "adam":
-        return (ADAM if linear else MLP_ADAM) * min(
-            1.0, math.sqrt(300 / plan.steps) * (1 if linear else 3)
-        )
+        rate = _adam_rate(plan, linear)
+    else:
+        rate = _sgd_rate(tuning, plan, encoding, linear)
+    return replace(tuning, learning_rate=recipe.learning_rate or rate)
+
+
+def _adam_rate(plan: TrainingPlan, linear: bool) -> float:
+    """Adam's steps have a fixed length, so many of them must be shorter."""
+    rate, usual_steps = (0.05, 300) if linear else (0.003, 3000)
+    return rate * min(1.0, math.sqrt(usual_steps / plan.steps))
+
+
+def _sgd_rate(tuning: Tuning, plan: TrainingPlan, encoding: Encoding, linear: bool) -> float:
+    """As large as is stable, but not so large that the noise adds up to more than a weight.
+
+    Stopping short like this is what regularizes a private model.
+    """
     variance = min(0.25, 0.02 + 1.5 * min(encoding.positive_rate, 1 - encoding.positive_rate))
-    curvature = variance * encoding.mean_records * encoding.energy
-    stable = STABLE * (1 + tuning.momentum) / 1.9 / curvature / (1 if linear else 4)
-    # A sampled batch's own noise adds up in the weights just as the privacy noise does.
-    deviation = math.hypot(
-        plan.noise * (tuning.clip or 0.0),
-        math.sqrt((1 - plan.sampling_rate) * plan.expected_batch * variance * 0.1),
-    )
-    drift = deviation / plan.expected_batch * math.sqrt(plan.steps) / (1 - tuning.momentum)
-    return min(stable, REACH * (1 if linear else MLP_REACH) / drift) if drift else stable
+    curvature = variance * encoding.mean_records * encoding.energy * (1 if linear else 4)
+    stable = 1.6 * (1 + tuning.momentum) / curvature
+    sampling_noise = math.sqrt(0.1 * variance * (1 - plan.sampling_rate) * plan.expected_batch)
+    noise = math.hypot(plan.noise * (tuning.clip or 0.0), sampling_noise) / plan.expected_batch
+    drift = noise * math.sqrt(plan.steps) / (1 - tuning.momentum)
+    typical_weight = 1 / math.sqrt(encoding.energy)
+    return min(stable, typical_weight / drift) if drift else stable

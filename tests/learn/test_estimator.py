@@ -1,0 +1,67 @@
+import numpy as np
+import polars as pl
+import pytest
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GroupKFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from cohortveil.errors import InputError
+from cohortveil.learn.estimator import PrivateClassifier
+from tests.learn.tables import records
+
+TABLE = records(4000)
+X, Y = TABLE.drop("died"), TABLE["died"].to_numpy()
+
+
+def test_every_kind_of_frame_gives_the_same_model():
+    pytest.importorskip("pyarrow")
+    shuffled_index = X.to_pandas().set_index(np.arange(len(X))[::-1])
+    estimator = PrivateClassifier(patient="patient", random_state=0)
+    risks = [
+        clone(estimator).fit(frame, Y).predict_proba(frame)
+        for frame in (X, shuffled_index, X.to_arrow())
+    ]
+    assert roc_auc_score(Y, risks[0][:, 1]) > 0.7
+    for other in risks[1:]:
+        np.testing.assert_array_equal(risks[0], other)
+
+
+def test_the_patient_column_is_the_unit_and_never_an_input():
+    estimator = PrivateClassifier(0.5, patient="patient", columns={"code": {"type": "icd10"}})
+    estimator.fit(X, np.where(Y, "died", "alive"))
+    assert (estimator.guarantee_.units, estimator.guarantee_.unit) == (4000, "patient")
+    assert estimator.guarantee_.epsilon <= 0.5
+    assert [column.type for column in estimator.model_.columns.values()] == [
+        "number", "number", "category", "icd10",
+    ]  # fmt: skip
+    assert set(estimator.predict(X.drop("patient"))) <= {"alive", "died"}
+
+
+def test_pipelines_and_cross_validation():
+    in_decades = FunctionTransformer(lambda frame: frame.with_columns(pl.col("age") / 10))
+    pipeline = make_pipeline(in_decades, PrivateClassifier(2, patient="patient", random_state=0))
+    scores = cross_val_score(
+        pipeline, X, Y, groups=X["patient"], cv=GroupKFold(2), scoring="roc_auc"
+    )
+    assert scores.min() > 0.68
+
+
+def test_arrays_with_groups():
+    array = X["age", "lab"].to_numpy()
+    estimator = PrivateClassifier(settings={"epochs": 30}).fit(array, Y, groups=X["patient"])
+    assert (estimator.guarantee_.units, estimator.guarantee_.steps) == (4000, 30)
+    assert estimator.predict_proba(array).sum(axis=1) == pytest.approx(1)
+    with pytest.raises(InputError, match="expecting 2 features"):
+        estimator.predict(array[:, :1])
+
+
+def test_misuse():
+    with pytest.raises(NotFittedError):
+        PrivateClassifier().predict(X)
+    with pytest.raises(InputError, match="binary"):
+        PrivateClassifier().fit(X, np.arange(len(X)) % 3)
+    with pytest.raises(InputError, match="patiant"):
+        PrivateClassifier(patient="patiant").fit(X, Y)

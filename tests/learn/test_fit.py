@@ -1,0 +1,194 @@
+import pickle
+import tomllib
+
+import numpy as np
+import polars as pl
+import pytest
+from pydantic import ValidationError
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+
+from cohortveil.cohort.load import load_cohort
+from cohortveil.cohort.matrix import MatrixLayout
+from cohortveil.cohort.schema import Column, Outcome, Source
+from cohortveil.errors import InputError
+from cohortveil.learn.boosting import from_scikit_learn, from_xgboost
+from cohortveil.learn.fit import fit, planned_guarantee
+from cohortveil.learn.recipe import Recipe
+from tests.learn.tables import cohort_of, records
+
+CORE_RECIPES = [
+    Recipe(),
+    Recipe(epsilon=1),
+    Recipe(kind="mlp"),
+    Recipe(kind="mlp", epsilon=2),
+    Recipe(kind="boosting"),
+]
+
+
+@pytest.fixture(scope="module")
+def cohort():
+    return cohort_of(records(6000))
+
+
+@pytest.fixture(scope="module")
+def held_back():
+    return cohort_of(records(6000, seed=1))
+
+
+def plain_auroc(training, testing):
+    layout = MatrixLayout.of(training, group_codes=False)
+    plain = LogisticRegression(C=0.03, max_iter=500).fit(layout.one_hot(training), training.labels)
+    return roc_auc_score(testing.labels, plain.decision_function(layout.one_hot(testing)))
+
+
+@pytest.mark.parametrize("recipe", [*CORE_RECIPES, Recipe(epsilon=1, batch_size=200)])
+def test_defaults_learn_and_are_calibrated(recipe, cohort, held_back):
+    model = fit(cohort, recipe, "patient", 0)
+    risks = pickle.loads(pickle.dumps(model)).predict(held_back)
+    assert roc_auc_score(held_back.labels, risks) > plain_auroc(cohort, held_back) - 0.025
+    assert risks.mean() == pytest.approx(held_back.labels.mean(), abs=0.025)
+    assert model.guarantee == planned_guarantee(recipe, cohort, "patient")
+
+
+def test_the_private_default_on_real_stays(shared):
+    study = tomllib.loads((shared / "studies/diabetes130.toml").read_text())
+    context = {"folder": shared / "studies"}
+    cohort = load_cohort(
+        Source.model_validate(study["data"], context=context),
+        {name: Column.model_validate(at, context=context) for name, at in study["columns"].items()},
+        Outcome(**study["outcome"]),
+    ).generalized(study["strategies"]["baseline"]["generalize"])
+    members = (np.random.default_rng(11).random(cohort.patient_count) < 0.5)[cohort.patients]
+    training, testing = cohort.take(members), cohort.take(~members)
+    labels, figures = testing.labels, []
+    for seed in range(5):
+        risks = fit(training, Recipe(epsilon=1), "patient", seed).predict(testing)
+        ece = abs(np.bincount((risks * 10).astype(int), labels - risks)).sum() / len(labels)
+        figures.append((roc_auc_score(labels, risks), ece, np.mean((labels - risks) ** 2)))
+    auroc, ece, brier = np.mean(figures, axis=0)
+    assert auroc > plain_auroc(training, testing) - 0.015
+    assert ece < 0.015
+    assert brier < labels.var()
+
+
+def test_a_seed_repeats_and_secret_noise_does_not(cohort):
+    first, again, secret, other = (
+        fit(cohort, Recipe(epsilon=1), "patient", seed).predict(cohort)
+        for seed in (0, 0, None, None)
+    )
+    assert np.array_equal(first, again)
+    assert not np.allclose(secret, other)
+
+
+def test_the_unit_decides_the_public_count(cohort):
+    recipe = Recipe(noise=1, batch_size=100, epochs=1)
+    assert fit(cohort, recipe, "patient", 0).guarantee.units == 6000
+    assert fit(cohort, recipe, "record", 0).steps == -(-len(cohort) // 100)
+
+
+def test_given_hyperparameters_are_used_exactly_and_nothing_is_added(cohort):
+    recipe = Recipe(
+        kind="mlp", hidden=(3, 2), optimizer="sgd", learning_rate=0.01, batch_size=600, epochs=2,
+        clip=1.5, noise=1.1, calibrate=False,
+    )  # fmt: skip
+    model = fit(cohort, recipe, "patient", 0)
+    tuning = model.tuning
+    assert (tuning.learning_rate, tuning.clip, model.plan.noise, model.steps) == (
+        0.01,
+        1.5,
+        1.1,
+        20,
+    )
+    assert tuning.momentum == tuning.average == tuning.weight_decay == 0
+    assert [len(layer.bias) for layer in model.scorer.layers] == [3, 2, 1]
+    assert (model.calibration.slope, model.calibration.intercept) == (1, 0)
+
+
+@pytest.mark.parametrize("recipe", CORE_RECIPES)
+def test_extreme_values_give_finite_risks(recipe):
+    table = records(1500)
+    lab = table["lab"].scatter([0, 1, 2, 3], [np.inf, -np.inf, 1e30, 1e300])
+    cohort = cohort_of(table.with_columns(lab))
+    risks = fit(cohort, recipe, "patient", 0).predict(cohort)
+    assert roc_auc_score(cohort.labels, risks) > 0.6
+
+
+@pytest.mark.parametrize("recipe", CORE_RECIPES)
+@pytest.mark.parametrize("rows", ["one", "negatives", "blank"])
+def test_degenerate_training_sets_still_give_risks(recipe, rows, cohort):
+    lab = cohort.fields["lab"].numbers[cohort.codes("lab")]
+    chosen = {"one": np.arange(1), "negatives": ~cohort.labels, "blank": np.isnan(lab)}[rows]
+    risks = fit(cohort.take(chosen), recipe, "patient", 0).predict(cohort)
+    assert ((risks > 0) & (risks < 1)).all()
+
+
+def test_a_declared_range_clips_inputs():
+    table = records(1500)
+    model = fit(
+        cohort_of(table, lab={"type": "number", "range": (7.3, 7.5)}), Recipe(), "patient", 0
+    )
+    risks = [
+        model.predict(cohort_of(table.with_columns(lab=value), lab={"type": "number"}))
+        for value in (7.4, 7.5, 99.0)
+    ]
+    assert np.array_equal(risks[1], risks[2])
+    assert not np.allclose(risks[0], risks[1])
+
+
+def test_declared_values_are_known_however_rare():
+    wards = ("ICU", "Medical", "Surgical", "Day", "Burns")
+    model = fit(cohort_of(records(), ward={"values": wards}), Recipe(epsilon=1), "patient", 0)
+    assert "burns" in model.layout.vocabularies[0].keys
+
+
+@pytest.mark.parametrize("library", ["scikit-learn", "xgboost"])
+def test_forests_equal_their_library(library, cohort, held_back):
+    layout = MatrixLayout.of(cohort)
+    if library == "xgboost":
+        classifier, convert = pytest.importorskip("xgboost").XGBClassifier(), from_xgboost
+    else:
+        classifier, convert = HistGradientBoostingClassifier(max_iter=30), from_scikit_learn
+    classifier.fit(layout.ordinal(cohort), cohort.labels)
+    matrix = layout.ordinal(held_back)
+    matrix[::7, 0] = np.nan
+    risks = 1 / (1 + np.exp(-convert(classifier).logits(matrix)))
+    np.testing.assert_allclose(risks, classifier.predict_proba(matrix)[:, 1], atol=1e-5)
+
+
+def test_the_matrix_matches_values_by_text_and_ignores_unseen_ones():
+    table = pl.DataFrame({"patient": [1, 2, 3], "lab": [1.0, 3.0, None], "ward": ["a", "b", None]})
+    table = table.with_columns(age=50, code=pl.lit("I10"), died=pl.Series([0, 1, 0]))
+    layout = MatrixLayout.of(cohort_of(table), ["lab", "ward"])
+    other = cohort_of(table.with_columns(ward=pl.Series(["B", "0", None])))
+    assert layout.one_hot(other).toarray().tolist() == [
+        [-1, 0, 0, 1, 0],
+        [1, 0, 0, 0, 0],
+        [0, 1, 0, 0, 1],
+    ]
+    np.testing.assert_array_equal(layout.ordinal(other), [[1, 1], [3, np.nan], [np.nan, 2]])
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"kind": "boosting", "epsilon": 1}, "'epsilon' does not apply to kind 'boosting'"),
+        ({"hidden": [4]}, "'hidden' does not apply"),
+        ({"clip": 1}, "'clip' needs 'epsilon' or 'noise'"),
+        ({"epsilon": 1, "noise": 1}, "not both"),
+        ({"noise": 0}, "noise"),
+        ({"noise": 1, "clip": float("inf")}, "clip"),
+        ({"optimizer": "adam", "momentum": 0.5}, "momentum"),
+        ({"kind": "torch", "module": "no_function"}, "file.py:function"),
+        ({"epsilom": 1}, "Did you mean 'epsilon'"),
+    ],
+)
+def test_bad_recipes(settings, cause):
+    with pytest.raises(ValidationError, match=cause):
+        Recipe(**settings)
+
+
+def test_no_records(cohort):
+    with pytest.raises(InputError, match="no records"):
+        fit(cohort.take(np.zeros(len(cohort), bool)), Recipe(), "patient", 0)

@@ -1,0 +1,97 @@
+import math
+import stat
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from cohortveil.errors import InputError
+from cohortveil.learn.ledger import BudgetExceeded, Ledger
+from cohortveil.learn.plan import plan_training
+from cohortveil.learn.recipe import Recipe
+
+
+def guarantee(unit="patient", **settings):
+    return plan_training(Recipe(epsilon=1, **settings), 5000, unit).guarantee()
+
+
+def entered(ledger, spent, limit=None):
+    with ledger.reserve("model", spent, limit) as reservation:
+        return reservation
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return Ledger(tmp_path / "study.ledger.json")
+
+
+def test_totals_compose_mechanisms(ledger):
+    assert ledger.totals() == ()
+    assert entered(ledger, guarantee(), limit=1).totals[0].epsilon == guarantee().epsilon
+    (total,) = entered(ledger, guarantee(batch_size=500)).totals
+    assert (total.unit, total.models, total.delta) == ("patient", 2, 1e-5)
+    assert math.sqrt(2) < total.epsilon < 1.5
+    assert stat.S_IMODE(ledger.path.stat().st_mode) == 0o600
+
+
+def test_training_past_the_limit_is_refused_and_not_entered(ledger):
+    entered(ledger, guarantee(), limit=1.2)
+    with pytest.raises(BudgetExceeded, match=r"1\.47.*limit is 1\.2"):
+        entered(ledger, guarantee(), limit=1.2)
+    assert len(ledger.entries()) == 1
+
+
+def test_units_never_mix(ledger):
+    entered(ledger, guarantee())
+    with pytest.raises(BudgetExceeded, match="no common total"):
+        entered(ledger, guarantee("record"), limit=100)
+    totals = entered(ledger, guarantee("record")).totals
+    assert [(total.unit, round(total.epsilon, 2)) for total in totals] == [
+        ("patient", 1),
+        ("record", 1),
+    ]
+
+
+def test_a_plain_model_makes_the_total_unbounded(ledger):
+    with pytest.raises(BudgetExceeded, match="unbounded"):
+        entered(ledger, None, limit=100)
+    entered(ledger, None)
+    assert [total.epsilon for total in entered(ledger, guarantee()).totals] == [math.inf]
+
+
+def test_an_entry_stays_after_a_crash_unless_it_is_cancelled(ledger):
+    with pytest.raises(KeyboardInterrupt), ledger.reserve("crashed", guarantee(), None):
+        raise KeyboardInterrupt
+    entered(ledger, guarantee()).cancel()
+    assert [entry.model for entry in ledger.entries()] == ["crashed"]
+
+
+@pytest.mark.parametrize(("limit", "admitted"), [(None, 24), (2.0, 3)])
+def test_trainings_at_once_neither_lose_an_entry_nor_pass_the_limit(ledger, limit, admitted):
+    with ThreadPoolExecutor(8) as pool:
+        tries = [pool.submit(entered, Ledger(ledger.path), guarantee(), limit) for _ in range(24)]
+    assert sum(attempt.exception() is None for attempt in tries) == admitted
+    assert ledger.totals()[0].models == admitted
+    assert math.isfinite(ledger.totals()[0].epsilon)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("", "damaged"), ("[]", "damaged"), ('{"format": 2}', "format 2")]
+)
+def test_a_bad_ledger_is_never_taken_for_an_empty_one(ledger, text, cause):
+    ledger.path.write_text(text)
+    with pytest.raises(InputError, match=cause):
+        entered(ledger, guarantee())
+    assert ledger.path.read_text() == text
+
+
+def test_a_place_that_cannot_hold_a_ledger(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match="--ledger"):
+        entered(Ledger(tmp_path / "file" / "ledger.json"), guarantee())
+
+
+def test_a_format_1_ledger_still_adds_up_the_same():
+    (total,) = Ledger(Path(__file__).parents[1] / "fixtures/format1/ledger.json").totals()
+    assert (total.unit, total.models, total.delta) == ("patient", 2, 1e-5)
+    assert total.epsilon == pytest.approx(1.47, abs=0.005)
