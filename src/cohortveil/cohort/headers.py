@@ -21,7 +21,8 @@ _TOPICS = {
     ),
     "key": (
         r"id|ids|no$|nbr$|number$|num$|key$|uid|uuid|guid|identifier|index|idx|rowid|recordid|^row$"
-        r"|unnamed|serial|accession|npi|csn|(?:enc|encounter|visit|stay|case|claim|study|adm)id",
+        r"|unnamed|serial|accession|npi|csn|^bed$|^room$|\w*(?:enc|encounter|visit|stay|case|claim"
+        r"|study|adm|admission|hospital|ward|unit|provider|order|event|appointment|staff)id",
         "번호|아이디|연번|순번",
     ),
     "personal number": (
@@ -46,13 +47,14 @@ _TOPICS = {
     "short unit": (r"days?|weeks?|months?|gestational|gest", "개월|일령|주수"),
     "birth": (r"dob|birth|birthdate|birthday|born|dateofbirth|brth|yob", "생년|생일|출생"),
     "date": (
-        r"\w*date|dt|dttm|datetime|timestamp|dob|dod|ymd|yob|^year$|year of \w+|\w+ year$",
+        r"\w*date|dt|dttm|datetime|timestamp|dob|dod|ymd|yob|\w*year$|year of \w+",
         "일자|일시|날짜|년월|연도|년도|생년|(?:입원|퇴원|내원|진료|방문|수술|검사|진단|사망|생)일$",
     ),
     "zip": (r"zip\w*|postal\w*|post ?code", "우편"),
     "place": (
         r"city|town|county|state|province|region|district|country|borough|municipality|residence"
-        r"|birthplace|tract|fips|sido|sigungu|^(?:hospital|site|facility|cent(?:er|re))(?: \w+)?$",
+        r"|birthplace|neighbou?rhood|suburb|village|tract|fips|sido|sigungu"
+        r"|^(?:hospital|site|facility|cent(?:er|re)) ?(?:id|code|name)?$",
         "지역|거주|시도|시군구|읍면동|도시|국가|출생지",
     ),
     "demographic": (
@@ -60,11 +62,15 @@ _TOPICS = {
         "인종|민족|국적|결혼|혼인|학력|직업",
     ),
     "diagnosis": (
-        r"diag|diagnos[ie]s\w*|\w?dx|dgns|icd\w*|kcd|sick|disease code|condition (?:code|source)",
+        r"diag|diagnos[ie]s\w*|\w*dx|dgns|icd\w*|kcd|sick|disease (?:code|name)|^disease$"
+        r"|condition (?:code|source)|^(?:medical )?condition$",
         "진단|상병|질병 ?코드|병명|질환 ?코드",
     ),
     "count": (r"number|num|n|count|cnt|total|seq|rank|priority", "수$|순위|순번"),
-    "code": (r"id|code|cd|type|class|category|status|group", "코드|구분|유형|종류|분류"),
+    "code": (
+        r"id|code|cd|type|class|category|status|group|cpt|hcpcs|\w*drg",
+        "코드|구분|유형|종류|분류|상태",
+    ),
     "version": (r"version|ver|revision|flag|type", "버전"),
     "sensitive": (
         r"hiv|aids|std|sti|hepatitis|psych\w*|mental|suicid\w*|smok\w*|tobacco|alcohol|substance"
@@ -75,7 +81,10 @@ _TOPICS = {
         r"death\w*|\w*death|dead|died|dod|deceased|expired?|mortality|surviv\w*|alive",
         "사망|생존",
     ),
-    "end of stay": (r"length of stay|los|disch\w*|disposition", "퇴원|재원|입원 ?(?:일수|기간)"),
+    "end of stay": (
+        r"length of stay|los|disch\w*|\w*discharge\w*|disposition",
+        "퇴원|재원|입원 ?(?:일수|기간)",
+    ),
 }
 
 

@@ -27,6 +27,7 @@ _TYPICAL = {
         r"(?i)^[0-9]+\w? .*\b(?:st|street|ave|avenue|rd|road|blvd|lane|ln|drive|dr|way|court|ct)\b"
         r"|[가-힣0-9]+(?:로|길) ?[0-9]+|[가-힣]+(?:동|리) [0-9]+"
     ),
+    "record numbers": r"(?i)^[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12,}$",
     "IP addresses": r"^(?:[0-9]{1,3}\.){3}[0-9]{1,3}$",
 }
 _KOREAN_NAME = (

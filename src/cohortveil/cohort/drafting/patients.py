@@ -31,7 +31,7 @@ def patient_column(profiles: Mapping[str, Profile], table: Mapping[str, pl.Serie
         if "patient" in profile.about:
             ranked.append((2 if constant is False else 0, profile.distinct, name))
         elif constant or (constant is None and repeats and _is_plainly_an_id(profile)):
-            ranked.append((1, profile.distinct, name))
+            ranked.append((2 if "name" in profile.about else 1, profile.distinct, name))
     return min(ranked)[2] if ranked else None
 
 
@@ -42,7 +42,7 @@ def _is_plainly_an_id(profile: Profile) -> bool:
 def _may_be_ids(profile: Profile) -> bool:
     if profile.about & {"patient", "personal number"}:
         return True
-    is_other = profile.about & {"date", "age", "diagnosis", "zip", "address", "name"}
+    is_other = profile.about & {"date", "age", "diagnosis", "zip", "address"}
     return not is_other and profile.distinct > max(10, profile.filled / 1000)
 
 

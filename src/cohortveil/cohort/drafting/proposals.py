@@ -11,6 +11,7 @@ from cohortveil.cohort.identifiers import identifier_kind
 from cohortveil.cohort.schema import Column, ColumnType, Role
 from cohortveil.cohort.types import diagnoses
 
+_MOST_AGE_GROUPS = 30
 _MOST_CATEGORIES = 1000
 _HOLDS_A_YEAR = r"(?:^|[^0-9.]|[0-9]\.[0-9]{1,2}\.)(?:1[89]|2[0-2])[0-9]{2}"
 _ICD10_CODE = r"^[A-Z][0-9]{2}(?:\.|$)"
@@ -84,6 +85,8 @@ def _age(profile: Profile) -> Proposal | None:
     years = profile.labels("number").cast(pl.Float64, strict=False)
     if "short unit" in profile.about or profile.share(years > 130) > 0.5:
         return _left_out("an age that is not in years")
+    if "code" in profile.about and profile.share(years <= _MOST_AGE_GROUPS) == 1:
+        return Proposal(Column(role="quasi"))
     if proposal := _typed(profile, "quasi", "age"):
         return proposal
     # As a category, ages over 89 would not be pooled.
@@ -164,9 +167,11 @@ def _is_sparse(profile: Profile) -> bool:
 def _feature(profile: Profile) -> Proposal:
     role: Role = "sensitive" if "sensitive" in profile.about else "feature"
     is_coded = profile.matching(r"^-?[0-9]+(?:\.0)?$") == 1 and (
-        "code" in profile.about or profile.matching("^0[0-9]") > 0
+        (bool(profile.about & {"code", "key"}) and "count" not in profile.about)
+        or profile.matching("^0[0-9]") > 0
     )
-    if profile.distinct > 2 and not is_coded and (number := _typed(profile, role, "number")):
+    is_measured = profile.distinct > 2 and profile.matching("^[<>]") < 0.5
+    if is_measured and not is_coded and (number := _typed(profile, role, "number")):
         return number
     if profile.distinct > 12 and not is_coded and profile.matching(r"^-?[0-9.,]+$") > 0.8:
         return _unread("numbers")

@@ -14,6 +14,7 @@ _GROUPED = r"^[-+]?[1-9][0-9]{{0,2}}({0}[0-9]{{2,3}})*{0}[0-9]{{3}}({1}[0-9]*)?$
 _COMMA_GROUPED = _GROUPED.format(",", r"\.")
 _POINT_GROUPED = _GROUPED.format(r"\.", ",")
 _EITHER_WAY = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+_BEYOND = "^[<>]=? ?"
 _NUMBER_BAND = r"^\[(-?[0-9.e+-]+), (-?[0-9.e+-]+)\)$"
 _AGE_BAND = r"^\[?([0-9]+) ?(?:-|–|~|to|,) ?([0-9]+)([)\]]?)$"
 _OPEN_AGE = r"^(?:(>|over|>=|≥) ?([0-9]+)|([0-9]+) ?(?:\+|이상|(?:and|or) (?:over|older)))$"
@@ -63,7 +64,13 @@ def _spelled(numbers: pl.Series) -> pl.Series:
 
 
 def parse_numbers(text: pl.Series, mark: DecimalMark | None) -> pl.Series:
-    return text.zip_with(text.str.contains(_NUMBER_BAND), _spelled(_number(text, mark)))
+    """Numbers, bands, and results beyond a laboratory's range such as `<0.1`."""
+    if not text.str.contains(r"^[<>≤≥\[]").any():
+        return _spelled(_number(text, mark))
+    text = text.str.replace_many(["≤", "≥"], ["<=", ">="])
+    side = text.str.extract(f"({_BEYOND})").fill_null("").str.strip_chars()
+    labels = side + _spelled(_number(text.str.replace(_BEYOND, ""), mark))
+    return text.zip_with(text.str.contains(_NUMBER_BAND), labels)
 
 
 def _edges(labels: pl.Series, band: str) -> tuple[pl.Series, pl.Series]:
@@ -75,12 +82,13 @@ def _edges(labels: pl.Series, band: str) -> tuple[pl.Series, pl.Series]:
 
 
 def number_midpoints(labels: pl.Series) -> pl.Series:
-    low, high = _edges(labels, _NUMBER_BAND)
+    """A result such as `<0.1` counts as its bound."""
+    low, high = _edges(labels.str.strip_chars_start("<>="), _NUMBER_BAND)
     return low.zip_with(low == high, (low + high) / 2)
 
 
 def number_bands(labels: pl.Series, width: float) -> pl.Series:
-    """Bands `[low, high)` from multiples of the width. A wider band stays as it is."""
+    """Bands `[low, high)` from multiples of the width. A wider or open band stays as it is."""
     low, high = _edges(labels, _NUMBER_BAND)
     # Rounding keeps 0.3 in [0.3, 0.4), although 0.3 / 0.1 is just below 3.
     band = (low / width).round(9).floor()
