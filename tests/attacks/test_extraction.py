@@ -146,10 +146,25 @@ def test_constant_model_is_undetermined(cohort):
     assert one(findings, "correlation").value is None
 
 
-def test_failure_with_too_few_queries_for_the_control_proves_nothing():
-    _, findings = attack(make_cohort(100), patternless)
+def test_failure_with_few_patients_proves_nothing():
+    _, findings = attack(make_cohort(400), patternless, queryable=False)
+    assert findings.verdicts[0].outcome == "undetermined"
+    assert "50 patients are too few" in findings.verdicts[0].summary
+
+
+def test_failure_to_copy_the_control_proves_nothing(cohort):
+    (probe,), _ = attack(cohort, patternless, queryable=False, query_budgets=())
+    probe["copied_control"] = probe["copied_control"][::-1]
+    findings = measure_extraction(cohort, [probe], Resampler.draw(cohort.patient_count, 200, 0))
     assert findings.verdicts[0].outcome == "undetermined"
     assert "control" in findings.verdicts[0].summary
+
+
+def test_made_up_queries_copy_a_model_where_real_ones_are_too_few():
+    _, findings = attack(make_cohort(800), interacting, query_budgets=(4000,))
+    assert one(findings, "correlation").high < 0.95
+    assert findings.verdicts[0].outcome == "exposed"
+    assert "4,000 synthetic" in findings.verdicts[0].summary
 
 
 def test_fewer_than_eleven_scored_patients_are_not_described():

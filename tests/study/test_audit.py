@@ -34,11 +34,11 @@ STUDY = {
 }
 
 
-def make_table(records=6000):
+def make_table(records=16_000):
     random = np.random.default_rng(0)
     table = pd.DataFrame(
         {
-            "id": np.arange(records) // 2,
+            "id": np.arange(records) * 3 // 4,
             "ward": random.choice(["A", "B", "C"], records),
             "age": random.integers(20, 90, records),
             "lab": random.normal(size=records).round(3),
@@ -98,7 +98,7 @@ def forest(table):
 
 def test_second_audit_in_a_folder_reuses_nothing_of_the_first(table, forest, tmp_path):
     """The first model is also a pipeline, has no random_state, and gives risks of 0 and 1."""
-    first = audit(table, model=forest, out=tmp_path)
+    first = cohortveil.audit(STUDY, table, tmp_path, member="member", model=forest, workers=2)
     assert (outcomes(first)["membership"], outcomes(first)["attribute"]) == ("exposed", "exposed")
     assert not is_stand_in(first)
     modest = trained(LogisticRegression(max_iter=500), table)
@@ -183,7 +183,7 @@ def test_inputs_that_the_study_leaves_out_clear_nothing(table):
     columns = {name: column for name, column in STUDY["columns"].items() if name != "lab"}
     results = audit(table, STUDY | {"columns": columns}, model=model)
     assert outcomes(results)["extraction"] == "undetermined"
-    assert "'lab'" in summary(results, "extraction")
+    assert "could not use 1 of" in summary(results, "extraction")
 
 
 def test_own_private_model_file(table, tmp_path):
@@ -209,8 +209,8 @@ def test_member_spellings(table, spellings):
 
 
 def test_patients_on_both_sides_are_refused_with_their_count(table):
-    mixed = table.assign(member=table.member.where(~table.index.isin([0, 4, 8]), 1))
-    with pytest.raises(InputError, match=r"\b3 patient"):
+    mixed = table.assign(member=table.member.where(~table.index.isin([0, 8, 16]), 1))
+    with pytest.raises(InputError, match=r"^3 of the patients"):
         audit(mixed, score="truth")
 
 
@@ -256,7 +256,8 @@ def test_query_that_shuffles_its_rows_stays_aligned(table, tmp_path, monkeypatch
 def test_default_xgboost_on_half_of_diabetes130_is_exposed(shared):
     xgboost = pytest.importorskip("xgboost")
     study = load_study(shared / "studies" / "diabetes130.toml")
-    table = pd.read_csv(zipfile.ZipFile(study.data.path).open(study.data.member), low_memory=False)
+    with zipfile.ZipFile(study.data.path) as archive, archive.open(study.data.member) as file:
+        table = pd.read_csv(file, low_memory=False)
     patients, _ = pd.factorize(table.patient_nbr)
     table["member"] = (np.random.default_rng(0).random(patients.max() + 1) < 0.5)[patients]
     kept = {name: column for name, column in study.columns.items() if column.role != "identifier"}
@@ -265,7 +266,7 @@ def test_default_xgboost_on_half_of_diabetes130_is_exposed(shared):
     )
     model = xgboost.XGBClassifier(enable_categorical=True, n_jobs=1)
     model.fit(inputs[table.member], table.readmitted[table.member] == "<30")
-    quick = study.model_copy(update={"risk": study.risk.model_copy(update={"query_budgets": ()})})
+    quick = study.model_copy(update={"risk": load_study(STUDY).risk})
     results = audit(table, quick, model=model)
     assert outcomes(results)["membership"] == "exposed"
     assert figure(results, "best").value >= 0.58

@@ -69,7 +69,7 @@ def audit_model(
     progress("Attacking and resampling", 1, 1)
     access = "scores" if subject.predict is None else "queries"
     audited = {"kind": subject.kind, "access": access, "references": origin, "stand_in": stand_in}
-    notes = {"model": MODEL_NAME, "audited": audited, "inputs": list(subject.columns)}
+    notes = {"model": MODEL_NAME, "audited": audited, "inputs": list(cohort.inputs)}
     return JobOutput(gate(findings.about(None, MODEL_NAME), study.limits), notes)
 
 
@@ -95,8 +95,8 @@ def _doubts(
         yield ("attribute",), ("exposed", "not_detected"), summary
     if undeclared := _undeclared(subject, study, member):
         summary = (
-            f"The attack found nothing, but it could not use {len(undeclared):,} of the model's "
-            f"inputs, such as '{undeclared[0]}', which are not listed under [columns]."
+            f"The attack found nothing, but it could not use {undeclared:,} of the model's "
+            "inputs, which are not listed under [columns]."
         )
         blind = ("extraction", "attribute", *(["membership"] if stand_in else []))
         yield blind, ("not_detected",), summary
@@ -108,11 +108,11 @@ def _doubts(
         yield ("membership", "attribute"), ("not_detected",), summary
 
 
-def _undeclared(subject: Subject, study: Study, member: str) -> list[str]:
+def _undeclared(subject: Subject, study: Study, member: str) -> int:
     """A pipeline may name the columns that it drops, so those that are no features don't count."""
     named = (*study.columns, *source_columns(study.columns), study.data.patient, member)
     known = {header_key(name) for name in (*named, subject.cohort.outcome) if name}
-    return [name for name in subject.columns if header_key(name) not in known]
+    return sum(header_key(name) not in known for name in subject.columns)
 
 
 def _predicts_outcome(subject: Subject, study: Study) -> bool:

@@ -91,18 +91,21 @@ READINGS = {
 def test_pipeline_gets_the_cells_it_was_trained_on(frame, csv, reading, imputer):
     inputs = READINGS[reading](frame, csv)
     model = fitted(pipeline(LogisticRegression(), *imputer), inputs, frame)
-    for data in (csv, inputs.assign(y=frame.y.to_numpy()), pl.from_pandas(frame)):
+    plain = inputs.assign(y=frame.y.to_numpy())
+    plain.to_parquet(csv.with_suffix(".parquet"))
+    for data in (csv, csv.with_suffix(".parquet"), plain, pl.from_pandas(plain)):
         assert risks_of(model, data) == pytest.approx(model.predict_proba(inputs)[:, 1])
 
 
 @pytest.mark.parametrize("reading", READINGS)
 def test_categorical_xgboost_as_wrapper_booster_and_file(frame, csv, reading, tmp_path):
     xgboost = pytest.importorskip("xgboost")
-    inputs = READINGS[reading](frame, csv).astype(dict.fromkeys(TEXT, "category"))
+    plain = READINGS[reading](frame, csv).assign(y=frame.y.to_numpy())
+    inputs = plain[INPUTS].astype(dict.fromkeys(TEXT, "category"))
     model = fitted(xgboost.XGBClassifier(n_estimators=5, enable_categorical=True), inputs, frame)
     model.save_model(tmp_path / "model.json")
     for given in (model, model.get_booster(), tmp_path / "model.json"):
-        for data in (csv, frame, inputs.assign(y=frame.y.to_numpy())):
+        for data in (csv, plain, inputs.assign(y=plain.y)):
             assert risks_of(given, data) == pytest.approx(model.predict_proba(inputs)[:, 1])
 
 
@@ -193,7 +196,9 @@ def test_unusable_files_are_refused(tmp_path, name, content, message):
 @pytest.mark.parametrize("named", [True, False])
 def test_onnx_file(frame, tmp_path, zipmap, named):
     skl2onnx = pytest.importorskip("skl2onnx")
-    frame = frame.assign(code=frame.code.str.strip()).astype(dict.fromkeys(NUMBERS, np.float32))
+    frame = frame.assign(a1c=frame.a1c.replace("None", np.nan)).astype(
+        dict.fromkeys(NUMBERS, np.float32)
+    )
     frame.to_csv(tmp_path / "table.csv", index=False)
     inputs = frame[INPUTS] if named else frame[NUMBERS].to_numpy()
     model = fitted(pipeline(LogisticRegression()) if named else LogisticRegression(), inputs, frame)
@@ -233,6 +238,14 @@ def test_queries_keep_each_records_own_cells(frame, convert):
     assert {name: list(cells[name]) for name in cells.columns} == expected.to_dict("list")
 
 
+def test_function_gets_a_typed_files_own_types(frame, tmp_path):
+    frame = frame.assign(day=pd.Timestamp("2020-02-29")).reset_index(drop=True)
+    frame.to_parquet(tmp_path / "table.parquet")
+    columns = ["zip", "a1c", "age", "lab", "day"]
+    cells = cells_for(adapt(len, ()), tmp_path / "table.parquet", columns)
+    pd.testing.assert_frame_equal(cells, frame[columns])
+
+
 def test_refit_is_seeded_and_passes_categories_that_it_never_saw(frame):
     foreign = adapt(fitted(pipeline(RandomForestClassifier(3)), frame[INPUTS], frame), ())
     part = frame[frame.code != "I10"]
@@ -267,6 +280,17 @@ def test_model_trained_on_other_spellings_is_refused(frame, csv):
     model = fitted(pipeline(LogisticRegression(), handle_unknown="ignore"), inputs, frame)
     with pytest.raises(InputError, match=r"column 'code'.*never learned"):
         risks_of(model, csv)
+
+
+def test_model_without_its_encoding_is_refused(frame, csv):
+    xgboost = pytest.importorskip("xgboost")
+    one_hot = fitted(xgboost.XGBClassifier(n_estimators=2), pd.get_dummies(frame.zip), frame)
+    with pytest.raises(InputError, match="lacks 2 of the model's 2") as caught:
+        risks_of(one_hot, csv)
+    assert "02139" not in str(caught.value)
+    codes = frame[["a1c"]].apply(lambda column: pd.factorize(column)[0])
+    with pytest.raises(InputError, match="'a1c' is not numeric"):
+        risks_of(fitted(xgboost.XGBClassifier(n_estimators=2), codes, frame), csv)
 
 
 def quote_a_cell(cells):

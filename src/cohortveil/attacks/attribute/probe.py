@@ -132,7 +132,7 @@ def _game(
 
 
 def _classes(field: Field, codes: IntArray) -> IntArray:
-    """Each value's class: bands of many numbers, or else the commonest values and pools of others."""
+    """Each value's class: a band of numbers, one of the commonest values, or a pool of others."""
     counts = np.bincount(codes, minlength=len(field.values))
     if field.numbers is not None and np.count_nonzero(counts) > _MOST_CLASSES:
         blank = np.isnan(field.numbers)

@@ -9,13 +9,15 @@ from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.attacks.extraction.probe import high_risk_threshold
 from cohortveil.attacks.target import Probe
 from cohortveil.cohort.cohort import Cohort
-from cohortveil.findings import Findings, Measure, Verdict
+from cohortveil.findings import Findings, Measure, Verdict, VerdictOutcome
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.estimate import Estimate, mean_over_runs
 from cohortveil.stats.utility import Predictions
 
 CORRELATION_MARGIN = 0.95
 """A copy whose risks correlate this well with the model's can stand in for it."""
+_FEWEST_PATIENTS_ASKED = 500
+"""The records of fewer are so alike that a failure to copy from them says little."""
 
 
 def measure_extraction(
@@ -35,7 +37,8 @@ def measure_extraction(
     control = among.correlation(patients, probes[0]["control"], probes[0]["copied_control"])
     checked = control.measure("extraction", "control_correlation", details={"runs": 1})
     needed = list(_queries_to_copy(sweep))
-    verdict = _verdict(headline["correlation"], needed[0], checked, margin)
+    best = _best(headline["correlation"], sweep)
+    verdict = _verdict(best, needed, checked, int(probes[0]["patients_asked"]), margin)
     return Findings((*headline.values(), *sweep, *needed, checked), (verdict,))
 
 
@@ -102,7 +105,7 @@ def _sweep(probe: Probe, resampler: Resampler, patients: IntArray) -> Iterator[M
 
 
 def _queries_to_copy(sweep: Sequence[Measure]) -> Iterator[Measure]:
-    """For each curve, real queries with full answers first, the least budget that was enough."""
+    """For each curve, the least budget that was enough."""
     enough: dict[tuple[str, str], list[int]] = {}
     for row in sweep:
         budgets = enough.setdefault((row.details["source"], row.details["answers"]), [])
@@ -113,29 +116,46 @@ def _queries_to_copy(sweep: Sequence[Measure]) -> Iterator[Measure]:
         yield Measure("extraction", "queries_to_copy", min(budgets, default=None), details=details)
 
 
-def _verdict(correlation: Measure, needed: Measure, control: Measure, margin: float) -> Verdict:
-    if correlation.value is None or correlation.low is None or correlation.high is None:
-        summary = (
-            "The model or its copy gave every record the same risk, so they can't be compared."
-        )
+def _best(headline: Measure, sweep: Sequence[Measure]) -> Measure:
+    """Made-up queries can outnumber the real ones, so the last copy from them may be the closer."""
+    made_up = [
+        row
+        for row in sweep
+        if (row.metric, row.details["source"], row.details["answers"])
+        == ("sweep_correlation", "synthetic", "full")
+    ]
+    return max([headline, *made_up[-1:]], key=lambda row: row.low or 0)
+
+
+def _verdict(
+    best: Measure, needed: Sequence[Measure], control: Measure, patients: int, margin: float
+) -> Verdict:
+    if best.value is None or best.low is None or best.high is None:
+        summary = "The model or its copy gave all records one risk, so they can't be compared."
         return Verdict("extraction", "undetermined", summary)
+    queries, source = best.details["queries"], best.details["source"]
     found = (
-        f"from {correlation.details['queries']:,} queries, the best copy's risks correlate "
-        f"{correlation.value:.3f} with the model's"
+        f"from {queries:,} {source} queries, the best copy's risks correlate {best.value:.3f} "
+        "with the model's"
     )
-    if correlation.low > margin:
-        sooner = f", and {needed.value:,} reach {CORRELATION_MARGIN}" if needed.value else ""
-        return Verdict("extraction", "exposed", f"The model can be copied: {found}{sooner}.")
-    if correlation.high >= margin:
+    outcome: VerdictOutcome = "undetermined"
+    if best.low > margin:
+        fewest = min((row.value for row in needed if row.value), default=queries)
+        sooner = f", and {fewest:,} queries reach {CORRELATION_MARGIN}"
+        outcome = "exposed"
+        summary = f"The model can be copied: {found}{sooner if fewest < 0.9 * queries else ''}."
+    elif best.high >= margin:
         summary = (
-            f"Whether the model can be copied is unsettled: {found}, too near {margin:g} to tell."
+            f"Copying can be neither shown nor ruled out: {found}, too near {margin:g} to tell."
         )
-        return Verdict("extraction", "undetermined", summary)
-    if (control.low or 0) <= margin:
-        summary = f"These queries were too few to copy even a simple control model: {found}."
-        return Verdict("extraction", "undetermined", summary)
-    summary = (
-        f"No close copy was made: {found}, below {margin:g}, "
-        "though more queries or another student may do better."
-    )
-    return Verdict("extraction", "not_detected", summary)
+    elif patients < _FEWEST_PATIENTS_ASKED:
+        summary = f"The records of {patients:,} patients are too few to rule out a copy: {found}."
+    elif (control.low or 0) <= margin:
+        summary = f"These queries could not copy even a simple control model: {found}."
+    else:
+        outcome = "not_detected"
+        summary = (
+            f"No close copy was made: {found}, below {margin:g}, "
+            "though more queries or another student may do better."
+        )
+    return Verdict("extraction", outcome, summary)

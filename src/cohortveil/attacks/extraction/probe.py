@@ -46,15 +46,14 @@ def probe_extraction(
         "copy": copy.risks(scored_values).astype(np.float32),
         "student": np.array(copy.student),
         "queries": np.array(len(asked)),
+        "patients_asked": np.array(len(np.unique(known.patients))),
         "high_risk_share": np.array(settings.high_risk_share),
     }
     if run:
         return probe
     sources = {"real": (real, answers)}
     if predict is not None:
-        made_up = known.with_codes(
-            {name: random.permutation(known.codes(name)) for name in cohort.inputs}
-        )
+        made_up = _made_up(known, max((len(known), *settings.query_budgets)), random)
         sources["synthetic"] = Queries(basis, basis.values(made_up)), predict(made_up)
     points, copies = zip(*_sweep(sources, known, copy, settings), strict=True)
     swept = scored_values[:_SWEEP_RECORDS]
@@ -97,6 +96,13 @@ def _split_non_members(
     return rows[order[:cut]], rows[order[cut:]]
 
 
+def _made_up(known: Cohort, count: int, random: np.random.Generator) -> Cohort:
+    """Records whose columns are drawn one by one from those of the known records."""
+    return known.take(np.arange(count) % len(known)).with_codes(
+        {name: random.choice(known.codes(name), count) for name in known.inputs}
+    )
+
+
 def _sweep(
     sources: Mapping[str, tuple[Queries, FloatArray]],
     known: Cohort,
@@ -107,10 +113,10 @@ def _sweep(
     real, real_answers = sources["real"]
     threshold = high_risk_threshold(real_answers, settings.high_risk_share)
     floor = 10.0**-settings.answer_decimals / 4
-    budgets = sorted({min(each, len(known)) for each in (*settings.query_budgets, len(known))})
     for source, (available, all_answers) in sources.items():
-        for budget in budgets:
-            whole = budget == len(known)
+        most = len(all_answers)
+        for budget in sorted({min(each, most) for each in (*settings.query_budgets, most)}):
+            whole = budget == most
             queries = available if whole else Queries(real.basis, available.values[:budget])
             answers = all_answers[:budget]
             is_best = whole and source == "real"

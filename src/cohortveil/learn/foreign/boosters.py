@@ -10,7 +10,7 @@ import numpy as np
 
 from cohortveil.arrays import BoolArray
 from cohortveil.errors import InputError, import_extra
-from cohortveil.learn.foreign.model import Foreign, Risks, as_numbers
+from cohortveil.learn.foreign.model import Foreign, Risks, as_numbers, require_numbers
 
 _OBJECTIVES = ("binary:logistic", "reg:logistic")
 
@@ -31,6 +31,12 @@ def from_xgboost(model: Any) -> Foreign:
     stored = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"].get("model", {})
     names, types = booster.feature_names, booster.feature_types
     rounds, width = booster.num_boosted_rounds(), booster.num_features()
+    encodings = stored.get("cats", {}).get("enc", [])
+    categories = {
+        name: _categories(encodings[place]) if encodings else None
+        for place, name in enumerate(names or ())
+        if types and types[place] == "c"
+    }
 
     # A saved model keeps its trees but not its settings, and comes back with the defaults.
     growth = config["learner"]["gradient_booster"].get("tree_train_param")
@@ -42,6 +48,7 @@ def from_xgboost(model: Any) -> Foreign:
         growth.update(_settings_seen_in(stored["trees"]))
 
     def matrix(cells: Any, labels: BoolArray | None = None) -> Any:
+        require_numbers(cells, [name for name in names or () if name not in categories])
         inputs = cells if names else as_numbers(cells, width)
         return xgboost.DMatrix(
             inputs, labels, missing=missing, feature_types=types, enable_categorical=True
@@ -59,16 +66,11 @@ def from_xgboost(model: Any) -> Foreign:
             fresh.update(training, step)
         return partial(risks, fresh)
 
-    encodings = stored.get("cats", {}).get("enc", [])
     return Foreign(
         "XGBoost",
         partial(risks, booster),
         columns=tuple(names) if names else None,
-        categories={
-            name: _categories(encodings[place]) if encodings else None
-            for place, name in enumerate(names or ())
-            if types and types[place] == "c"
-        },
+        categories=categories,
         categorical_dtype=True,
         refit=refit,
         guessed_recipe=guessed,

@@ -7,7 +7,7 @@ seen those, and would score them as unknown, which would hide what it remembers.
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import narwhals as nw
@@ -17,11 +17,14 @@ import polars as pl
 
 from cohortveil.arrays import BoolArray, IntArray
 from cohortveil.cohort.cohort import Cohort
-from cohortveil.cohort.load import read_table
+from cohortveil.cohort.engines import fetched
+from cohortveil.cohort.extract import open_extract
+from cohortveil.cohort.records import with_labels, with_patients
 from cohortveil.cohort.schema import Outcome, Source
+from cohortveil.cohort.sources.table import LINE
 from cohortveil.cohort.spelling import header_key
 from cohortveil.errors import InputError
-from cohortveil.learn.foreign.model import Foreign, spelled
+from cohortveil.learn.foreign.model import ENCODING_ADVICE, Foreign, spelled
 
 ROW = "__row"
 _MOST_UNKNOWN = 0.05
@@ -71,19 +74,17 @@ def read_cells(
     members: BoolArray,
     source: Source,
     data: Any,
-    outcome: Outcome | None,
+    outcome: Outcome,
 ) -> Any:
-    """A data frame's columns as they are, or a file's as `pandas.read_csv` would give them."""
+    """A data frame's columns as they are, or a file's as pandas would read them."""
     frame = nw.from_native(data, eager_only=True, pass_through=True)
     is_own = isinstance(frame, nw.DataFrame) and set(columns) <= set(frame.columns)
-    if is_own and (isinstance(data, pd.DataFrame) or not (model.categories or model.text)):
-        numbered = frame.with_row_index("cohortveil row").to_native()
-        kept = read_table(source, ["cohortveil row"], numbered, outcome).to_series().cast(int)
-        raw = cells = nw.maybe_reset_index(frame.select(columns)[kept.to_numpy()]).to_native()
+    if is_own and (isinstance(data, pd.DataFrame) or not model.categories):
+        kept = _records(source, (), data, outcome)[LINE].to_numpy() - 1
+        raw = cells = nw.maybe_reset_index(frame.select(columns)[kept]).to_native()
     else:
-        raw, cells = _as_read_by_pandas(read_table(source, columns, data, outcome), source)
-    for name in model.text:
-        cells[name] = raw[name]
+        _require_columns(columns, open_extract(source, [outcome.column], data).header)
+        raw, cells = _as_pandas(_records(source, columns, data, outcome).select(columns), source)
     for name, learned in model.categories.items():
         if not isinstance(cells[name].dtype, pd.CategoricalDtype):
             column = cells[name]
@@ -93,31 +94,54 @@ def read_cells(
     return cells
 
 
-def _as_read_by_pandas(text: pl.DataFrame, source: Source) -> tuple[Any, Any]:
-    """The columns as text, and with the types that pandas infers."""
-    written = text.write_csv(quote_style="always")
-    options = {"skip_blank_lines": False, "low_memory": False}
-    return (
-        pd.read_csv(
-            io.StringIO(written), dtype=str, keep_default_na=False, na_values="", **options
-        ),
-        pd.read_csv(io.StringIO(written), decimal=source.decimal or ".", **options),
+def _require_columns(columns: Sequence[str], header: Sequence[str]) -> None:
+    present = set(map(header_key, header))
+    if absent := [name for name in columns if header_key(name) not in present]:
+        # They go unnamed, since one-hot columns are named after patients' values.
+        raise InputError(
+            f"The table lacks {len(absent):,} of the model's {len(columns):,} input columns, "
+            f"first its input {columns.index(absent[0]) + 1:,}. {ENCODING_ADVICE}"
+        )
+
+
+def _records(source: Source, columns: Sequence[str], data: Any, outcome: Outcome) -> pl.DataFrame:
+    """The rows of the study's cohort, with their cells untouched."""
+    names = [name for name in (*columns, source.patient, outcome.column) if name]
+    extract = with_patients(open_extract(source, names, data), source)
+    return fetched(with_labels(extract, source, outcome).frame)
+
+
+def _as_pandas(table: pl.DataFrame, source: Source) -> tuple[Any, Any]:
+    """The columns as text, and with types: the source's own, or else those that pandas infers."""
+    read = partial(pd.read_csv, skip_blank_lines=False, low_memory=False)
+    written, blanks = table.write_csv(quote_style="always").encode(), ["", *source.missing]
+    text = table.select(pl.col(pl.String, pl.Categorical)).columns
+    raw = read(io.BytesIO(written), dtype=str, keep_default_na=False, na_values="")
+    if len(text) == table.width:
+        return raw, read(io.BytesIO(written), na_values=blanks, decimal=source.decimal or ".")
+    return raw, read(
+        io.BytesIO(written),
+        dtype=dict.fromkeys(text, str),
+        keep_default_na=False,
+        na_values=["NaN", *blanks],
+        parse_dates=table.select(pl.col(pl.Date, pl.Datetime)).columns,
     )
 
 
 def _as_learned(
     raw: Any, typed: Any, learned: Sequence[Any], members: BoolArray, markers: Sequence[str]
 ) -> Any:
-    """Each cell as the model's own category, however the file or pandas spells it."""
+    """Each cell as the model's own category, however the file or pandas spells it.
+
+    A missing marker stays as it is if the model learned it as a category.
+    """
     known = [value for value in learned if not pd.isna(value)]
     lookup = {spelled(value): value for value in known} | {str(value): value for value in known}
-    # Whoever trained it may have left the study's missing marker in, as a category.
-    blanks = [lookup[spelled(marker)] for marker in markers if spelled(marker) in lookup]
-    blank = next(iter(blanks + [value for value in learned if pd.isna(value)]), np.nan)
+    blank = next((value for value in learned if pd.isna(value)), np.nan)
     codes, distinct = pd.factorize(raw, use_na_sentinel=False)
     inferred = typed.iloc[np.unique(codes, return_index=True)[1]]
-    values, unknown = [], []
     numbers = pd.to_numeric(distinct, errors="coerce")
+    values, unknown = [], []
     for cell, value, number in zip(distinct, inferred, numbers, strict=True):
         spellings = [str(cell), spelled(cell)] if pd.notna(cell) else []
         spellings += [spelled(number)] if pd.notna(number) else []

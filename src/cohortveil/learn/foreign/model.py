@@ -13,6 +13,11 @@ from cohortveil.errors import InputError
 Risks = Callable[[Any], Any]
 """From a data frame of the user's own cells to the risk of each row."""
 
+ENCODING_ADVICE = (
+    "Give it a table with the columns that it was trained on, or audit it together with its "
+    "encoding, as a pipeline or a function."
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Foreign:
@@ -24,8 +29,6 @@ class Foreign:
     """The columns that it reads as categories, with the values it learned where it kept them."""
     categorical_dtype: bool = False
     """Whether it needs those columns in pandas' `category` type."""
-    text: frozenset[str] = frozenset()
-    """The columns that it reads as text, even where they look like numbers."""
     refit: Callable[[Any, BoolArray, int], Risks] | None = None
     """Train its recipe on other rows and labels, from a seed."""
     guessed_recipe: bool = False
@@ -48,9 +51,9 @@ def checked_risks(risks: Risks, cells: Any) -> FloatArray:
     except Exception as error:
         # The library's own message often quotes the cell that it could not read.
         raise InputError(
-            f"The model raised {type(error).__name__} on the columns "
-            f"{', '.join(map(str, nw.from_native(cells).columns))}. It must score every record, "
-            "also those with a blank or with a category that it did not see in training."
+            f"The model raised {type(error).__name__}. It must score every record, also those with "
+            "a blank or with a category that it did not see in training. A model that does not "
+            "name its inputs gets the study's quasi, sensitive and feature columns, in order."
         ) from None
     if answers.ndim == 2 and answers.shape[1] in (1, 2):
         answers = answers[:, -1]
@@ -67,17 +70,17 @@ def as_numbers(cells: Any, width: int | None = None) -> FloatArray:
             f"The model takes {width} unnamed inputs, but the study declares {len(frame.columns)}. "
             "List its inputs under [columns], in the order that it was trained on."
         )
-    text = [
-        name
-        for name, dtype in frame.schema.items()
-        if not (dtype.is_numeric() or dtype == nw.Boolean)
-    ]
-    if text:
-        raise InputError(
-            f"The model takes unnamed numbers, but column '{text[0]}' is not numeric. "
-            "Audit it together with its encoding, as a pipeline or a function."
-        )
+    require_numbers(cells, frame.columns)
     return np.asarray(frame.select(nw.all().cast(nw.Float64)).to_numpy())
+
+
+def require_numbers(cells: Any, names: Sequence[str]) -> None:
+    types = nw.from_native(cells, eager_only=True).schema
+    for name in names:
+        if not (types[name].is_numeric() or types[name] == nw.Boolean):
+            raise InputError(
+                f"The model takes numbers, but '{name}' is not numeric. {ENCODING_ADVICE}"
+            )
 
 
 def positive_classes(classes: Sequence[Any], positive: Sequence[str]) -> BoolArray:

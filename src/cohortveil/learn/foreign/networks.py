@@ -71,7 +71,8 @@ def from_onnx(path: Path, positive: Sequence[str]) -> Foreign:
     if output.startswith("cohortveil/"):  # its inputs are encoded keys, not cells
         raise InputError(f"{path.name} is an export. Audit the model.safetensors beside it.")
     one_matrix = len(inputs) == 1 and inputs[0].shape[1:] not in ([], [1])
-    probabilities = _Probabilities()
+    probabilities, words = _Probabilities(), _words_in(path)
+    blank = "nan" if "nan" in words else ""  # how converters write a missing category
 
     def risks(cells: Any) -> FloatArray:
         feed: dict[str, Any]
@@ -81,7 +82,7 @@ def from_onnx(path: Path, positive: Sequence[str]) -> Foreign:
             feed = {inputs[0].name: numbers.astype(_ONNX_TYPES[inputs[0].type])}
         else:
             frame = nw.from_native(cells, eager_only=True)
-            feed = {each.name: _tensor(frame[each.name], each) for each in inputs}
+            feed = {each.name: _tensor(frame[each.name], each, blank) for each in inputs}
         (answers,) = session.run([output], feed)
         if isinstance(answers, list):  # one {class: probability} for each row
             is_positive = positive_classes(list(answers[0]), positive)
@@ -94,13 +95,19 @@ def from_onnx(path: Path, positive: Sequence[str]) -> Foreign:
         "ONNX",
         risks,
         columns=tuple(each.name for each in inputs),
-        text=frozenset(each.name for each in inputs if each.type == "tensor(string)"),
+        categories={each.name: words for each in inputs if each.type == "tensor(string)"},
     )
 
 
-def _tensor(column: nw.Series[Any], declared: Any) -> Any:
+def _words_in(path: Path) -> list[str]:
+    """The categories of all the graph's encoders together."""
+    nodes = import_extra("onnx", "onnx").load(path, load_external_data=False).graph.node
+    return [word.decode() for node in nodes for each in node.attribute for word in each.strings]
+
+
+def _tensor(column: nw.Series[Any], declared: Any, blank: str) -> Any:
     if declared.type == "tensor(string)":
-        values = np.where(column.is_null().to_numpy(), "", column.cast(nw.String).to_numpy())
+        values = np.where(column.is_null().to_numpy(), blank, column.cast(nw.String).to_numpy())
     else:
         values = column.cast(nw.Float64).to_numpy().astype(_ONNX_TYPES[declared.type])
     return values.reshape(-1, 1) if len(declared.shape) == 2 else values
