@@ -71,7 +71,7 @@ def test_audit_has_power_against_a_weak_guarantee():
 
 
 def test_bound_exceeds_the_claim_without_noise(private, monkeypatch):
-    monkeypatch.setattr(Randomness, "normal", lambda self, count: np.zeros(count, np.float32))
+    monkeypatch.setattr(Randomness, "add_noise", lambda *_: None)
     assert bound_of(private) > 4 * private.guarantee.epsilon
 
 
