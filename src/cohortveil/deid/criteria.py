@@ -9,6 +9,7 @@ from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.cohort.cohort import Cohort, Field
 from cohortveil.cohort.levels import generalize, ladder
 from cohortveil.deid.classes import CLASS
+from cohortveil.deid.recoding import label_numbers
 from cohortveil.deid.spread import Spread
 from cohortveil.deid.strategy import Distance, LDiversity
 from cohortveil.errors import InputError
@@ -76,7 +77,7 @@ def _ancestors(field: Field) -> tuple[IntArray, ...]:
             "levels, and the column must be at one of those levels."
         )
     return tuple(
-        generalize(field, level).rank("dense").fill_null(0).to_numpy().astype(np.int64)
+        label_numbers(generalize(field, level))
         for level in levels[levels.index(field.level) + 1 : -1]
     )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import narwhals as nw
 import numpy as np
@@ -33,13 +34,10 @@ class Step:
     """Each of the source's values at the level."""
     labels: pl.Series
     """The same after pooling and grouping: the labels that are released."""
+    codes: IntArray
+    """A number for each source value's label."""
     costs: FloatArray
     """For each source value, the share of the column's other possible values under its label."""
-
-    @property
-    def codes(self) -> IntArray:
-        """A number for each source value's label."""
-        return positions(self.labels, self.labels.unique(maintain_order=True)).to_numpy()
 
 
 @dataclass(frozen=True)
@@ -77,14 +75,16 @@ class Recoder:
         if name in self.strategy.group_rare:
             labels = self._grouped(name, labels, self.strategy.group_rare[name])
         # A hierarchy file also lists values that no record has. They count toward the loss.
-        listed = pl.Series([row[0] for row in field.hierarchy or ()], dtype=pl.String)
-        absent = listed.filter(~listed.is_in(field.values.implode()))
-        above = generalize(replace(field, values=absent), level)
-        domain = pl.concat([labels, above])
-        leaves = domain.to_frame("label").select(pl.len().over("label")).to_series()
-        costs = (leaves[: len(labels)].to_numpy() - 1) / max(len(domain) - 1, 1)
-        return Step(level, generalized, labels, costs)
+        domain = labels
+        if absent := field.hierarchy and {row[0] for row in field.hierarchy} - set(field.values):
+            unused = replace(field, values=pl.Series(list(absent)))
+            domain = pl.concat([labels, generalize(unused, level)])
+        numbers = label_numbers(domain)
+        codes = numbers[: len(labels)]
+        costs = (np.bincount(numbers)[codes] - 1) / max(len(domain) - 1, 1)
+        return Step(level, generalized, labels, codes, costs)
 
+    @cached_property
     def fixed_steps(self) -> dict[str, Step]:
         """Every quasi-identifier and every column that changes, at the strategy's own levels."""
         steps = {}
@@ -125,6 +125,14 @@ class Recoder:
         if others and _size(frame, pl.Series(grouped), per_patient) < least:
             grouped[others[0]] = True
         return labels.set(pl.Series(grouped).gather(codes), OTHER_LABEL)
+
+
+def label_numbers(labels: pl.Series) -> IntArray:
+    """Equal numbers for equal labels, counting up from 0 as new ones appear."""
+    numbers: dict[str | None, int] = {}
+    return np.array(
+        [numbers.setdefault(label, len(numbers)) for label in labels.to_list()], np.int32
+    )
 
 
 def by_code(name: str, new: pl.Series) -> Lookup:

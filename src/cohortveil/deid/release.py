@@ -109,7 +109,7 @@ def apply_strategy(cohort: Cohort, strategy: Strategy, unit: Unit) -> Release:
     if strategy.date_shift:
         cohort = with_shifted_dates(cohort, key, strategy.date_shift)
     recoder = Recoder(cohort, strategy, unit)
-    recoded = recoder.at(recoder.fixed_steps())
+    recoded = recoder.at(recoder.fixed_steps)
     requirement = Requirement.of(recoded.cohort, strategy, unit)
     records = count(cohort.frame)
     # The allowance keeps 0.29 of 100 records from being rounded down to 28.

@@ -14,6 +14,9 @@ from cohortveil.kernels import kernel
 NONE = -1
 _GAIN = 1e-9
 
+# Nothing here allocates, and counting references to so many arrays would take most of the time.
+_kernel = kernel(_nrt=False)
+
 
 class Space(NamedTuple):
     atoms: IntArray
@@ -36,26 +39,22 @@ class Groups(NamedTuple):
     following: IntArray
     low: IntArray
     high: IntArray
+    """Each has two spare rows at its end."""
     records: IntArray
     cost: FloatArray
     """Of one record."""
+    home: IntArray
+    """Where each tuple came from, while a new group is on trial."""
+    near: IntArray
+    """Room for a list of candidates."""
     seen: IntArray
     """A stamp for each patient, and last the clock that makes them."""
 
 
-@kernel(inline="always")
-def _cell_cost(space: Space, column: int, low: int, high: int) -> float:
-    level = 0
-    while space.reach[column, low, level] < high:
-        level += 1
-    return float(space.costs[column, low, level])
-
-
-@kernel(inline="always")
-def _joint_cost(
+@kernel(_nrt=False, forceinline=True)
+def _box_cost(
     space: Space,
-    low: IntArray,
-    high: IntArray,
+    groups: Groups,
     box: int,
     lows: IntArray,
     highs: IntArray,
@@ -63,32 +62,32 @@ def _joint_cost(
     limit: float,
 ) -> float:
     """The cost per record of two boxes together, or anything above the limit if that is passed."""
-    cost = 0.0
-    for column in range(low.shape[1]):
-        lowest = min(low[box, column], lows[other, column])
-        cost += _cell_cost(space, column, lowest, max(high[box, column], highs[other, column]))
+    low, high = groups.low, groups.high
+    cost, first, second = 0.0, np.uint64(box), np.uint64(other)
+    # Unsigned indices spare the check for negative ones. Late columns differ most often.
+    for place in range(low.shape[1] - 1, -1, -1):
+        column = np.uint64(place)
+        lowest = np.uint64(min(low[first, column], lows[second, column]))
+        highest = max(high[first, column], highs[second, column])
+        level = np.uint64(0)
+        while space.reach[column, lowest, level] < highest:
+            level += np.uint64(1)
+        cost += space.costs[column, lowest, level]
         if cost > limit:
             break
     return cost
 
 
-@kernel()
+@_kernel
 def _measure(
-    space: Space,
-    groups: Groups,
-    group: int,
-    without: int,
-    extra: int,
-    low: IntArray,
-    high: IntArray,
-    box: int,
+    space: Space, groups: Groups, group: int, without: int, extra: int, box: int
 ) -> tuple[float, bool]:
     """Put the box of a group, less one tuple and plus another, in a row of `low` and `high`.
 
     Returns its cost per record, and whether it reaches k.
     """
     groups.seen[-1] += 1
-    people, columns = 0, low.shape[1]
+    people, low, high, columns = 0, groups.low, groups.high, space.atoms.shape[1]
     for column in range(columns):
         low[box, column], high[box, column] = space.reach.shape[1] - 1, 0
     item = groups.first[group]
@@ -109,10 +108,10 @@ def _measure(
             elif groups.seen[who] != groups.seen[-1]:
                 groups.seen[who] = groups.seen[-1]
                 people += 1
-    return _joint_cost(space, low, high, box, low, high, box, np.inf), people >= space.k
+    return _box_cost(space, groups, box, low, high, box, np.inf), people >= space.k
 
 
-@kernel()
+@_kernel
 def _move(space: Space, groups: Groups, item: int, target: int) -> None:
     source = groups.of[item]
     if groups.first[source] == item:
@@ -128,58 +127,80 @@ def _move(space: Space, groups: Groups, item: int, target: int) -> None:
     groups.records[target] += space.records[item]
 
 
-@kernel()
+@_kernel
 def _refresh(space: Space, groups: Groups, group: int) -> bool:
     none = np.int64(NONE)
-    groups.cost[group], valid = _measure(
-        space, groups, group, none, none, groups.low, groups.high, group
-    )
+    groups.cost[group], valid = _measure(space, groups, group, none, none, group)
     return valid
 
 
-@kernel()
+@_kernel
 def start(space: Space, groups: Groups, failing: BoolArray) -> None:
     for group in range(len(failing)):
         failing[group] = not _refresh(space, groups, group)
 
 
-@kernel()
+@_kernel
+def _can_spare(space: Space, groups: Groups, item: int) -> bool:
+    own, scratch = np.int64(groups.of[item]), len(space.atoms)
+    if groups.records[own] - space.records[item] < space.k:
+        return False
+    return _measure(space, groups, own, item, np.int64(NONE), scratch)[1]
+
+
+@_kernel
 def form(
     space: Space, groups: Groups, failing: BoolArray, free: IntArray, window: int, limit: float
 ) -> None:
-    """Around each lone failing tuple, gather others until k is reached, if that is cheap enough."""
-    near, atoms = np.empty(2 * window + 1, np.int64), space.atoms
+    """Around each lone failing tuple, gather others until k is reached, if that is cheap enough.
+
+    Failing neighbours come first, and then those that other groups can spare. The new group stays
+    if it adds at most `limit` for each failing record.
+    """
+    near, atoms = groups.near, space.atoms
     for place in range(len(free)):
         seed, found, valid = free[place], 0, False
         if not failing[seed]:
             continue
         for other in free[max(place - window, 0) : place + window + 1]:
-            if failing[other] and other != seed:
-                near[found] = other
-                found += 1
+            near[found] = other
+            found += other != seed
+        helped, refund = space.records[seed], 0.0
         while not valid and found:
-            best, least, left = 0, np.inf, 0
+            best, least, left = NONE, np.inf, 0
             for other in near[:found]:
-                cost = _joint_cost(space, groups.low, groups.high, seed, atoms, atoms, other, limit)
+                cost = _box_cost(space, groups, seed, atoms, atoms, other, limit)
                 if cost <= limit and cost < np.inf:
-                    if cost < least:
+                    if not failing[other]:
+                        added = (cost - groups.cost[groups.of[other]]) * space.records[other]
+                        cost += limit + added / space.k
+                    if cost < least and (failing[other] or _can_spare(space, groups, other)):
                         best, least = left, cost
                     near[left] = other
                     left += 1
-            if not left:
+            if best == NONE:
                 break
-            _move(space, groups, near[best], seed)
+            other, near[best], found = near[best], near[left - 1], left - 1
+            home = groups.home[other] = np.int64(groups.of[other])
+            helped += space.records[other] * failing[other]
+            refund += groups.records[home] * groups.cost[home]
+            _move(space, groups, other, seed)
             valid = _refresh(space, groups, seed)
-            near[best], found = near[left - 1], left - 1
+            if groups.records[home]:
+                _refresh(space, groups, home)
+                refund -= groups.records[home] * groups.cost[home]
+        valid = valid and groups.records[seed] * groups.cost[seed] - refund <= limit * helped
         while groups.first[seed] != seed and not valid:
-            _move(space, groups, np.int64(groups.first[seed]), np.int64(groups.first[seed]))
+            other = np.int64(groups.first[seed])
+            _move(space, groups, other, groups.home[other])
+            _refresh(space, groups, groups.home[other])
         _refresh(space, groups, seed)
         item = groups.first[seed]
         while valid and item != NONE:
             failing[item], item = False, groups.following[item]
 
 
-@kernel()
+@_kernel
 def attach(
     space: Space,
     groups: Groups,
@@ -201,7 +222,7 @@ def attach(
                 continue
             both = records[group] + records[other]
             apart = records[group] * groups.cost[group] + records[other] * groups.cost[other]
-            cost = _joint_cost(space, low, high, group, low, high, other, (least + apart) / both)
+            cost = _box_cost(space, groups, group, low, high, other, (least + apart) / both)
             if cost * both - apart < least:
                 best, least = other, cost * both - apart
         if best != NONE:
@@ -211,51 +232,97 @@ def attach(
             failing[group] = failing[best] = False
 
 
-@kernel()
-def trade(space: Space, groups: Groups, order: IntArray, window: int) -> None:
-    """Move or swap each tuple that widens its group, where that lowers the total cost."""
+@_kernel
+def _cheapest_host(
+    space: Space, groups: Groups, item: int, near: IntArray, limit: float
+) -> tuple[int, float]:
+    """The other group that a tuple could join at the least added cost, if that is below a limit."""
+    host, atoms = np.int64(NONE), space.atoms
+    for other in near:
+        group = np.int64(groups.of[other])
+        if groups.first[group] == other and group != groups.of[item]:
+            both, apart = (
+                groups.records[group] + space.records[item],
+                groups.records[group] * groups.cost[group],
+            )
+            room = (limit + apart) / both
+            cost = _box_cost(space, groups, group, atoms, atoms, item, room)
+            if cost < room:
+                host, limit = group, cost * both - apart
+    return host, limit
+
+
+@_kernel
+def _disband(space: Space, groups: Groups, group: int, near: IntArray) -> bool:
+    """Send each of a group's tuples to another group, if all that adds less than the group costs."""
+    allowance, moved = groups.records[group] * groups.cost[group] - _GAIN, 0
+    while groups.first[group] != NONE:
+        item = np.int64(groups.first[group])
+        host, added = _cheapest_host(space, groups, item, near, allowance)
+        if host == NONE:
+            for item in groups.near[:moved]:
+                host = np.int64(groups.of[item])
+                _move(space, groups, item, group)
+                _refresh(space, groups, host)
+            return False
+        _move(space, groups, item, host)
+        _refresh(space, groups, host)
+        groups.near[moved], moved, allowance = item, moved + 1, allowance - added
+    return True
+
+
+@_kernel
+def trade(space: Space, groups: Groups, order: IntArray, window: int, slack: float) -> None:
+    """Take each tuple out of its group where that lowers the total cost.
+
+    It joins another group, and if its own needs a stand-in, a neighbour takes its place. A trade
+    may raise the cost by up to `slack`, which opens the way to better ones.
+    """
     atoms, records, none = space.atoms, groups.records, np.int64(NONE)
-    low, high = np.empty((2, atoms.shape[1]), np.int32), np.empty((2, atoms.shape[1]), np.int32)
-    rest, scratch = np.int64(0), np.int64(1)
+    rest, scratch = len(atoms), len(atoms) + 1
     for place in range(len(order)):
         item = order[place]
         own, length = np.int64(groups.of[item]), space.records[item]
-        if records[own] == length:
+        if records[own] == length or groups.cost[own] == 0:
             continue
-        rest_cost, can_spare = _measure(space, groups, own, item, none, low, high, rest)
+        near = order[max(place - window, 0) : place + window + 1]
+        if groups.first[own] == item and _disband(space, groups, own, near):
+            continue
+        rest_cost, can_spare = _measure(space, groups, own, item, none, rest)
+        before, left = records[own] * groups.cost[own], records[own] - length
         if rest_cost > groups.cost[own] - _GAIN and not can_spare:
             continue
-        before, left = records[own] * groups.cost[own], records[own] - length
-        target, partner, most = none, none, _GAIN
-        for other in order[max(place - window, 0) : place + window + 1]:
+        saving = before - left * rest_cost
+        host, added = _cheapest_host(space, groups, item, near, saving + slack)
+        target, partner, most = none, none, _GAIN - slack
+        if can_spare and host != NONE:
+            target, most = host, saving - added
+        room = groups.cost[own] + _GAIN
+        for other in near:
             theirs = np.int64(groups.of[other])
             if theirs == own:
                 continue
-            total = before + records[theirs] * groups.cost[theirs]
-            if can_spare and groups.first[theirs] == other:
-                room = (total - left * rest_cost - most) / (records[theirs] + length)
-                cost = _joint_cost(space, groups.low, groups.high, theirs, atoms, atoms, item, room)
-                if cost < room:
-                    target, partner = theirs, none
-                    most += (room - cost) * (records[theirs] + length)
-            room = groups.cost[own] - _GAIN
-            if rest_cost > room:
+            cost = _box_cost(space, groups, rest, atoms, atoms, other, room)
+            if cost > room or not _measure(space, groups, own, item, other, scratch)[1]:
                 continue
-            cost = _joint_cost(space, low, high, rest, atoms, atoms, other, room)
-            if cost > room:
-                continue
-            their_cost, valid = _measure(space, groups, theirs, other, item, low, high, scratch)
-            gain = total - (left + space.records[other]) * cost
-            gain -= (records[theirs] - space.records[other] + length) * their_cost
-            if (
-                valid
-                and gain > most
-                and _measure(space, groups, own, item, other, low, high, scratch)[1]
-            ):
-                target, partner, most = theirs, other, gain
+            gain = (
+                before
+                + records[theirs] * groups.cost[theirs]
+                - (left + space.records[other]) * cost
+            )
+            staying = records[theirs] - space.records[other]
+            their_cost, valid = _measure(space, groups, theirs, other, item, scratch)
+            if valid and gain - (staying + length) * their_cost > most:
+                target, partner, most = theirs, other, gain - (staying + length) * their_cost
+            if staying and host != NONE and host != theirs:
+                their_cost, valid = _measure(space, groups, theirs, other, none, scratch)
+                if valid and gain - staying * their_cost - added > most:
+                    target, partner, most = host, other, gain - staying * their_cost - added
         if target != NONE:
             _move(space, groups, item, target)
             if partner != NONE:
+                lender = np.int64(groups.of[partner])
                 _move(space, groups, partner, own)
+                _refresh(space, groups, lender)
             _refresh(space, groups, own)
             _refresh(space, groups, target)

@@ -23,11 +23,12 @@ from cohortveil.deid.search import grouping
 from cohortveil.deid.search.space import Ladder, Tuples, merges
 from cohortveil.deid.tables import joined
 
-COMPARISONS = 2_000_000
+GATHERING_PAIRS, TRADING_PAIRS = 1_000_000, 3_000_000
 """About how many pairs of neighbours one pass looks at."""
-RISING_LIMITS = np.geomspace(0.002, 1, 40)
+RISING_LIMITS = np.geomspace(0.01, 1, 45)
 """The last is the cost of suppressing a record, so nothing dearer is done without need."""
-TRADING_PASSES = 20
+FALLING_SLACKS = np.linspace(0.35, -0.05, 20).clip(0)
+"""What a trade may lose, as a share of the mean cost of a record."""
 
 
 def locally_recoded(
@@ -35,7 +36,7 @@ def locally_recoded(
 ) -> Recoded:
     ladders = [Ladder.of(name, _nested(steps[name])) for name in steps]
     ladders.sort(key=lambda ladder: ladder.codes.shape[1])
-    fixed = recoder.fixed_steps()
+    fixed = recoder.fixed_steps
     others = recoder.at({name: step for name, step in fixed.items() if name not in steps})
     k = requirement.smallest_class
     tuples = Tuples.of(others.cohort, ladders, k, requirement.per_patient)
@@ -67,10 +68,12 @@ class _LocalSearch:
             of=numbers,
             first=numbers.copy(),
             following=np.full_like(numbers, grouping.NONE),
-            low=tuples.atoms.copy(),
-            high=tuples.atoms.copy(),
+            low=np.pad(tuples.atoms, ((0, 2), (0, 0))),
+            high=np.pad(tuples.atoms, ((0, 2), (0, 0))),
             records=tuples.records.copy(),
             cost=np.zeros(len(numbers)),
+            home=np.empty(len(numbers), np.int64),
+            near=np.empty(len(numbers), np.int64),
             seen=np.zeros(max(int(tuples.people.max()), 0) + 2, np.int64),
         )
         self._failing = np.zeros(len(numbers), bool)
@@ -84,25 +87,29 @@ class _LocalSearch:
                 self._gather(np.inf)
 
     def trade(self, deadline: float) -> None:
-        for _ in range(TRADING_PASSES):
+        mean_cost = np.average(self._groups.cost, weights=self._groups.records)
+        for slack in FALLING_SLACKS * mean_cost:
             if time.monotonic() < deadline:
                 order = next(self._orders)
                 order = order[~self._failing[order]]
-                grouping.trade(self._space, self._groups, order, self._window(len(order)))
+                window = self._window(len(order), TRADING_PAIRS)
+                grouping.trade(self._space, self._groups, order, window, slack)
 
     def protect(self, requirement: Requirement, budget: int) -> None:
         """Merging can break a group that passed, so all are tested again after every pass."""
         frame = self._tuples.frame
         for limit in (1.0, np.inf):
-            before = -1
-            while before != (before := np.count_nonzero(self._groups.records)):
+            merged = True
+            while merged:
                 table = pl.DataFrame({CLASS: self._tuples.keys, "__group": self._groups.of})
                 grouped = joined(frame, table, CLASS).drop(CLASS).rename({"__group": CLASS})
                 self._failing[:] = False
                 self._failing[requirement.failing(grouped)] = True
                 if limit > 1 and self._failing_records() <= budget:
                     return
+                before = np.count_nonzero(self._groups.records)
                 self._attach(next(self._orders), limit, to_failing=True)
+                merged = np.count_nonzero(self._groups.records) < before
 
     def applied(self, cohort: Cohort) -> Cohort:
         """The cohort with each record's quasi-identifiers at the levels of its group."""
@@ -125,25 +132,26 @@ class _LocalSearch:
         return replace(cohort, frame=frame.select(cohort.frame.columns), fields=fields)
 
     def _gather(self, limit: float) -> None:
-        if self._failing.any():
-            order = next(self._orders)
-            free = order[self._failing[order]]
-            grouping.form(
-                self._space, self._groups, self._failing, free, self._window(len(free)), limit
-            )
-            self._attach(order, limit, to_failing=False)
+        if not self._failing.any():
+            return
+        space, groups, order = self._space, self._groups, next(self._orders)
+        is_spare = groups.records[groups.of] - space.records >= space.k
+        free = order[(self._failing | is_spare)[order]]
+        window = self._window(int(self._failing.sum()), GATHERING_PAIRS)
+        grouping.form(space, groups, self._failing, free, window, limit)
+        self._attach(order, limit, to_failing=False)
 
     def _attach(self, order: IntArray, limit: float, to_failing: bool) -> None:
         order = order[self._groups.records[order] > 0]
-        window = self._window(int(self._failing.sum()))
+        window = self._window(int(self._failing.sum()), GATHERING_PAIRS)
         grouping.attach(self._space, self._groups, self._failing, order, window, limit, to_failing)
 
     def _failing_records(self) -> int:
         return int(self._groups.records[self._failing].sum())
 
-    def _window(self, seekers: int) -> int:
+    def _window(self, seekers: int, pairs: int) -> int:
         """How many neighbours to look at on each side."""
-        widest = max(COMPARISONS // (2 * seekers + 1), 8 + 2 * self._space.k)
+        widest = max(pairs // (2 * seekers + 1), 8 + 2 * self._space.k)
         return min(widest, len(self._failing))
 
 

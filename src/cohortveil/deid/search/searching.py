@@ -29,7 +29,7 @@ def searched(recoder: Recoder, requirement: Requirement, budget: int, trial: Tri
     # The local search is built for k. For other criteria one level per column can do better.
     best, proven = _best_levels(recoder, steps, requirement, budget, trial)
     if best is not None:
-        recoded = recoder.at(recoder.fixed_steps() | best)
+        recoded = recoder.at(recoder.fixed_steps | best)
         if strategy.search == "global":
             return replace(recoded, optimal=proven)
         candidates.append(recoded)
@@ -54,7 +54,7 @@ def _best_levels(
     # Columns with many values come first, since they rule out the most.
     ladders = [Ladder.of(name, steps[name]) for name in steps]
     ladders.sort(key=lambda ladder: -ladder.codes.shape[1])
-    fixed = recoder.fixed_steps()
+    fixed = recoder.fixed_steps
 
     def chosen(levels: Levels) -> dict[str, Step]:
         return {each.name: each.steps[level] for each, level in zip(ladders, levels, strict=True)}

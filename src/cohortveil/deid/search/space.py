@@ -39,9 +39,12 @@ class Ladder:
     @classmethod
     def of(cls, name: str, steps: Sequence[Step]) -> "Ladder":
         codes = np.stack([step.codes for step in steps])
-        _, first, atoms = np.unique(codes[::-1], axis=1, return_index=True, return_inverse=True)
+        atoms = np.zeros(codes.shape[1], np.int64)
+        for level in codes[::-1]:
+            key = atoms * len(level) + level
+            _, first, atoms = np.unique(key, return_index=True, return_inverse=True)
         costs = np.stack([step.costs[first] for step in steps])
-        return cls(name, tuple(steps), atoms.ravel(), np.ascontiguousarray(codes[:, first]), costs)
+        return cls(name, tuple(steps), atoms, np.ascontiguousarray(codes[:, first]), costs)
 
     @property
     def nests(self) -> bool:
@@ -50,9 +53,9 @@ class Ladder:
 
 def merges(finer: Step, coarser: Step) -> bool:
     """Whether the coarser step splits none of the finer one's labels. Rare grouping can."""
-    return (
-        pl.DataFrame({"a": finer.labels, "b": coarser.labels}).n_unique() == finer.labels.n_unique()
-    )
+    parents = np.empty(finer.codes.max() + 1, np.int32)
+    parents[finer.codes] = coarser.codes
+    return bool((parents[finer.codes] == coarser.codes).all())
 
 
 def allowed_steps(recoder: Recoder, name: str) -> list[Step]:
@@ -76,7 +79,7 @@ def allowed_steps(recoder: Recoder, name: str) -> list[Step]:
     if not allowed:
         raise InputError(f"min_level of '{name}' is above its max_level.")
     if name in strategy.generalize:
-        allowed = [strategy.generalize[name]]
+        return [recoder.fixed_steps[name]]
     if strategy.safe_harbor:
         allowed = list(dict.fromkeys(safe_level(field, level) for level in allowed))
     return [recoder.step(name, level) for level in allowed]
