@@ -10,10 +10,11 @@ from cohortveil.learn.design import Design, Examples
 from cohortveil.learn.network import NetworkLearner
 from cohortveil.learn.optimizer import Tuning
 from cohortveil.learn.plan import TrainingPlan, plan_training
+from cohortveil.learn.products import product
 from cohortveil.learn.randomness import Randomness
 from cohortveil.learn.recipe import Recipe
 
-SHAPES = [(), (5,), (6, 4)]
+SHAPES = [(), (19,), (64, 32)]
 DENSE, SPARSE = 3, 7
 
 
@@ -31,7 +32,7 @@ def examples_of(matrix, labels, owners):
 
 def learner_of(matrix, labels, owners, hidden):
     learner = NetworkLearner(examples_of(matrix, labels, owners), hidden, Randomness(0))
-    learner.parameters[:] = 0.5 * Randomness(1).normal(len(learner.parameters))
+    learner.parameters[:] = 0.2 * Randomness(1).normal(len(learner.parameters))
     return learner
 
 
@@ -226,3 +227,18 @@ def test_rounding_in_a_huge_batch_stays_far_below_the_clip():
     without = learner.gradient_sum(np.arange(190_000), 1.0).astype(float)
     moved = np.linalg.norm(learner.gradient_sum(np.arange(190_001), 1.0) - without)
     assert moved == pytest.approx(1, abs=0.005)
+
+
+@given(
+    rows=st.integers(0, 9),
+    terms=st.integers(0, 40),
+    columns=st.sampled_from([1, 31, 32, 96]),
+    transposed=st.tuples(st.booleans(), st.booleans()),
+)
+def test_products_equal_numpys(rows, terms, columns, transposed):
+    random = np.random.default_rng(0)
+    left, right = (
+        np.array(random.normal(size=shape), np.float32, order="F" if flipped else "C")
+        for shape, flipped in zip([(rows, terms), (terms, columns)], transposed, strict=True)
+    )
+    np.testing.assert_allclose(product(left, right), left @ right, atol=1e-5)

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from cohortveil.learn.plan import TrainingPlan
-from cohortveil.learn.randomness import Randomness
+from cohortveil.learn.randomness import Randomness, _add_box_muller
 
 
 def test_a_seed_repeats_and_no_seed_does_not():
@@ -21,7 +21,9 @@ def test_normals_are_normal_far_into_the_tails():
 
 
 def test_normals_that_share_a_radius_are_independent():
-    first, second = Randomness(1).normal(400_000).reshape(2, -1).astype(float)
+    first, second = np.hstack(
+        [Randomness(seed).normal(20_000).reshape(2, -1) for seed in range(20)]
+    )
     for power in (1, 2):
         assert abs(np.corrcoef(first**power, second**power)[0, 1]) < 0.008
 
@@ -32,12 +34,24 @@ def test_no_draw_is_handed_out_twice():
     assert len(set(draws)) == len(draws)
 
 
-@pytest.mark.parametrize("word", [0, 1, 2**63, 2**64 - 1])
-def test_extreme_words_give_finite_normals_and_reach_nine_sigma(word, monkeypatch):
-    monkeypatch.setattr(Randomness, "words", lambda _, count: np.full(count, word, np.uint64))
-    draws = Randomness(0).normal(4)
-    assert np.isfinite(draws).all()
-    assert (abs(draws).max() > 9) == (word != 2**63)
+def test_the_series_equal_the_librarys_transform_out_to_nine_sigma():
+    words = np.random.default_rng(0).integers(0, 2**32, (3, 5000), np.uint32)
+    words[0, :3200] >>= np.arange(3200, dtype=np.uint32) // 100
+    words[:, :2] = [[0, 2**32 - 1]] * 3
+    normals = np.zeros(10_000, np.float32)
+    _add_box_muller(normals, words.ravel(), 1.0)
+    radius = np.sqrt(-2 * np.log((words[0] + (words[1] + 0.5) / 2**32) / 2**32))
+    angle = (words[2] | 1).view(np.int32) * np.pi / 2**32
+    cosine = np.where(words[2] & 1, -1, 1) * np.cos(angle)
+    np.testing.assert_allclose(normals, np.ravel(radius * [cosine, np.sin(angle)]), atol=3e-6)
+    assert normals[0] > 9
+
+
+@pytest.mark.parametrize("size", [1, 2, 33, 2**15 + 1, 2**16])
+def test_every_value_gets_noise(size):
+    values = np.zeros(size, np.float32)
+    Randomness(0).add_noise(values, 3.0)
+    assert values.all()
 
 
 def test_batches_are_poisson_samples():

@@ -88,7 +88,7 @@ def guessed_noise(single_noise: float, sampling_rate: float, steps: int) -> floa
     """Noise for which sampled steps roughly equal one Gaussian, by the central limit theorem."""
     if sampling_rate == 1:
         return single_noise * math.sqrt(steps)
-    return math.log1p(1 / (steps * (single_noise * sampling_rate) ** 2)) ** -0.5
+    return 1 / math.sqrt(math.log1p(1 / (steps * (single_noise * sampling_rate) ** 2)))
 
 
 def single_noise(epsilon: float, delta: float) -> float:

@@ -1,4 +1,4 @@
-"""The loops of a training step that BLAS cannot do.
+"""Activations, gradient norms and clipping, as loops over a batch.
 
 A record's gradient for a layer is the outer product of the layer's `inputs` and the `errors` at
 its outputs. `starts` says which consecutive rows of a batch belong to one unit.
@@ -10,9 +10,7 @@ import numpy as np
 
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.kernels import kernel
-
-Entries = tuple[IntArray, IntArray, FloatArray]
-"""A sparse matrix by rows: where each row starts, and each entry's column and value."""
+from cohortveil.learn.products import Entries, add_sparse_gradient
 
 _LARGEST_ACTIVATION = np.float32(1e12)
 _ROUNDING_MARGIN = 1 + 2e-6
@@ -20,60 +18,7 @@ _LARGEST_CANCELLATION = 256.0
 
 # Sums may be reordered so that they vectorize, but NaN and infinity keep their meaning.
 _loop = kernel(fastmath={"reassoc", "contract"}, error_model="numpy")
-
-
-@kernel()
-def expand(batch: IntArray, unit_starts: IntArray) -> tuple[IntArray, IntArray]:
-    starts = np.empty(len(batch) + 1, np.int64)
-    starts[0] = 0
-    for index, unit in enumerate(batch):
-        starts[index + 1] = starts[index] + unit_starts[unit + 1] - unit_starts[unit]
-    rows = np.empty(starts[-1], np.int64)
-    for index, unit in enumerate(batch):
-        for row in range(starts[index], starts[index + 1]):
-            rows[row] = unit_starts[unit] + row - starts[index]
-    return rows, starts
-
-
-@_loop
-def add_sparse_product(
-    outputs: FloatArray, entries: Entries, rows: IntArray, weights: FloatArray
-) -> None:
-    """outputs += sparse[rows] @ weights"""
-    row_starts, columns, values = entries
-    width = outputs.shape[1]
-    for index in range(len(rows)):
-        first, last = row_starts[rows[index]], row_starts[rows[index] + 1]
-        if width == 1:
-            total = np.float32(0)
-            for entry in range(first, last):
-                total += values[entry] * weights[columns[entry], 0]
-            outputs[index, 0] += total
-            continue
-        for entry in range(first, last):
-            column, value = columns[entry], values[entry]
-            for output in range(width):
-                outputs[index, output] += value * weights[column, output]
-
-
-@_loop
-def add_sparse_gradient(
-    gradient: FloatArray, entries: Entries, rows: IntArray, errors: FloatArray, begin: int, end: int
-) -> None:
-    """gradient += sparse[rows[begin:end]].T @ errors[begin:end]"""
-    row_starts, columns, values = entries
-    width = errors.shape[1]
-    for index in range(begin, end):
-        first, last = row_starts[rows[index]], row_starts[rows[index] + 1]
-        if width == 1:
-            error = errors[index, 0]
-            for entry in range(first, last):
-                gradient[columns[entry], 0] += values[entry] * error
-            continue
-        for entry in range(first, last):
-            column, value = columns[entry], values[entry]
-            for output in range(width):
-                gradient[column, output] += value * errors[index, output]
+_inlined = kernel(fastmath={"reassoc", "contract"}, forceinline=True)
 
 
 @_loop
@@ -87,32 +32,49 @@ def activate(outputs: FloatArray, bias: FloatArray) -> None:
 
 
 @_loop
+def loss_derivative(logits: FloatArray, labels: FloatArray) -> FloatArray:
+    """Each record's risk less its label, as a column."""
+    errors = np.empty_like(logits)
+    for index in range(len(labels)):
+        odds_against = math.exp(-logits[index, 0])
+        errors[index, 0] = np.float32(1) / (np.float32(1) + odds_against) - labels[index]
+    return errors
+
+
+@_loop
 def keep_active(errors: FloatArray, activations: FloatArray) -> None:
     """The derivative of ReLU."""
     flat_errors, flat_activations = errors.ravel(), activations.ravel()
     for index in range(len(flat_errors)):
-        flat_errors[index] = flat_errors[index] if flat_activations[index] > 0 else np.float32(0)
+        flat_errors[index] *= flat_activations[index] > 0
 
 
 @_loop
-def add_record_squares(squares: FloatArray, input_squares: FloatArray, errors: FloatArray) -> None:
-    """Each record's squared gradient norm for a layer with a bias, without its gradient."""
+def add_record_squares(squares: FloatArray, inputs: FloatArray, errors: FloatArray) -> None:
+    """Each record's squared gradient norm for a dense layer and its bias."""
+    for row in range(len(errors)):
+        squares[row] += (np.float64(_square(inputs, row)) + 1) * _square(errors, row)
+
+
+@_loop
+def sparse_record_squares(entries: Entries, errors: FloatArray) -> FloatArray:
+    """The same for the sparse inputs."""
+    row_starts, _, values = entries
+    squares = np.empty(len(errors))
     for row in range(len(errors)):
         total = np.float32(0)
-        for output in range(errors.shape[1]):
-            total += errors[row, output] * errors[row, output]
-        squares[row] += total * (input_squares[row] + 1.0)
-
-
-@_loop
-def row_squares(matrix: FloatArray) -> FloatArray:
-    squares = np.empty(len(matrix), np.float32)
-    for row in range(len(matrix)):
-        total = np.float32(0)
-        for column in range(matrix.shape[1]):
-            total += matrix[row, column] * matrix[row, column]
-        squares[row] = total
+        for entry in range(row_starts[row], row_starts[row + 1]):
+            total += values[entry] * values[entry]
+        squares[row] = np.float64(total) * _square(errors, row)
     return squares
+
+
+@_inlined
+def _square(matrix: FloatArray, row: int) -> np.float32:
+    total = np.float32(0)
+    for column in range(matrix.shape[1]):
+        total += matrix[row, column] * matrix[row, column]
+    return total
 
 
 @_loop
@@ -121,17 +83,25 @@ def add_unit_squares(
 ) -> None:
     """For units of several records, the squared norm of a dense layer's summed gradient.
 
-    It is taken one output at a time, so the cost is linear in records and no gradient is kept.
+    A few records are compared in pairs. Many are summed one output at a time, which takes
+    linear time. Neither way holds the gradient.
     """
     line = np.empty(inputs.shape[1], np.float32)
     for unit in range(len(squares)):
-        if starts[unit + 1] - starts[unit] < 2:
+        begin, end = np.uint64(starts[unit]), np.uint64(starts[unit + 1])
+        if end - begin < 2:
+            continue
+        if end - begin <= errors.shape[1]:
+            for row in range(begin, end):
+                for other in range(row, end):
+                    product = (_dot(inputs, row, other) + 1) * _dot(errors, row, other)
+                    squares[unit] += product if row == other else 2 * product
             continue
         for output in range(errors.shape[1]):
             bias = np.float32(0)
             for column in range(len(line)):
                 line[column] = 0
-            for row in range(np.uint64(starts[unit]), np.uint64(starts[unit + 1])):
+            for row in range(begin, end):
                 error = errors[row, output]
                 bias += error
                 for column in range(len(line)):
@@ -142,12 +112,20 @@ def add_unit_squares(
             squares[unit] += total
 
 
+@_inlined
+def _dot(matrix: FloatArray, row: int, other: int) -> float:
+    """In float64, since the pairs' products may nearly cancel."""
+    total = 0.0
+    for column in range(matrix.shape[1]):
+        total += np.float64(matrix[row, column]) * matrix[other, column]
+    return total
+
+
 @_loop
 def add_sparse_unit_squares(
     squares: FloatArray,
     starts: IntArray,
     entries: Entries,
-    rows: IntArray,
     errors: FloatArray,
     scratch: FloatArray,
 ) -> None:
@@ -158,9 +136,9 @@ def add_sparse_unit_squares(
         begin, end = starts[unit], starts[unit + 1]
         if end - begin < 2:
             continue
-        add_sparse_gradient(scratch, entries, rows, errors, begin, end)
+        add_sparse_gradient(scratch, entries, errors, begin, end)
         total = np.float32(0)
-        for entry in range(row_starts[rows[begin]], row_starts[rows[end - 1] + 1]):
+        for entry in range(row_starts[begin], row_starts[end]):
             column = columns[entry]
             if width == 1:
                 total += scratch[column, 0] * scratch[column, 0]
@@ -189,7 +167,7 @@ def clipping_factors(
             norm += math.sqrt(record_squares[row])
         finite = math.isfinite(norm + unit_squares[unit])
         if end - begin > 1:
-            norm = max(math.sqrt(unit_squares[unit]), norm / _LARGEST_CANCELLATION)
+            norm = max(math.sqrt(abs(unit_squares[unit])), norm / _LARGEST_CANCELLATION)
         factor = clip / max(clip, norm * _ROUNDING_MARGIN) if finite else 0.0
         for row in range(begin, end):
             factors[row] = factor

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse as sparse_matrices
@@ -10,7 +11,8 @@ from scipy import sparse as sparse_matrices
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.cohort.cohort import Cohort
 from cohortveil.cohort.matrix import MatrixLayout
-from cohortveil.learn import arithmetic
+from cohortveil.kernels import kernel
+from cohortveil.learn.products import Entries
 
 _LARGEST_INPUT = 1e6
 
@@ -29,12 +31,20 @@ class Design:
     def __len__(self) -> int:
         return len(self.dense)
 
-    @property
+    @cached_property
     def width(self) -> int:
         return int(self.dense.shape[1] + self.sparse.shape[1])
 
+    def rows(self, begin: int, end: int) -> "Rows":
+        row_starts, columns, values = self.entries
+        dense = np.ascontiguousarray(self.dense[begin:end], np.float32)
+        return Rows(dense, (row_starts[begin : end + 1], columns, values), self.width)
+
+    def pieces(self, most_rows: int) -> Iterator["Rows"]:
+        return (self.rows(start, start + most_rows) for start in range(0, len(self), most_rows))
+
     @cached_property
-    def entries(self) -> arithmetic.Entries:
+    def entries(self) -> Entries:
         """The sparse part for the kernels, which index faster with unsigned integers."""
         return (
             self.sparse.indptr.astype(np.uint32),
@@ -42,8 +52,33 @@ class Design:
             self.sparse.data.astype(np.float32, copy=False),
         )
 
-    def as_array(self, rows: IntArray) -> FloatArray:
-        return np.hstack([self.dense[rows], self.sparse[rows].toarray()], dtype=np.float32)
+
+class Rows(NamedTuple):
+    """Some rows of a design, as the kernels take them."""
+
+    dense: FloatArray
+    entries: Entries
+    width: int
+
+    def as_array(self, begin: int = 0, end: int | None = None) -> FloatArray:
+        """With the sparse part made dense, for PyTorch."""
+        row_starts, columns, values = self.entries
+        dense = self.dense[begin:end]
+        starts = row_starts[begin : begin + len(dense) + 1]
+        own = slice(starts[0], starts[-1])
+        array = np.zeros((len(dense), self.width), np.float32)
+        array[:, : dense.shape[1]] = dense
+        rows = np.repeat(np.arange(len(dense)), np.diff(starts))
+        array[rows, dense.shape[1] + columns[own]] = values[own]
+        return array
+
+
+class Block(NamedTuple):
+    """The records of some whole units, and where among them each unit starts."""
+
+    rows: Rows
+    labels: FloatArray
+    starts: IntArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,25 +108,69 @@ class Examples:
     def units(self) -> int:
         return len(self.starts) - 1
 
-    def blocks(self, batch: IntArray, most_rows: int) -> Iterator[tuple[IntArray, IntArray]]:
-        """The batch's rows in blocks of whole units, each with where its units start.
-
-        Only a block of a single unit can have more than `most_rows`.
-        """
-        everyone = len(batch) == self.units
-        rows, starts = self._everyone if everyone else arithmetic.expand(batch, self.starts)
-        if 0 < len(rows) <= most_rows:
-            yield rows, starts
-            return
+    def blocks(self, batch: IntArray, most_rows: int) -> Iterator[Block]:
+        """The batch in blocks. Only a block of a single unit has more than `most_rows`."""
+        design, everyone = self.design, len(batch) == self.units
+        starts = self.starts if everyone else _batch_starts(batch, self.starts)
         first = 0
         while first < len(batch):
-            last = max(first + 1, int(starts.searchsorted(starts[first] + most_rows, "right")) - 1)
-            yield rows[starts[first] : starts[last]], starts[first : last + 1] - starts[first]
+            last = len(batch)
+            if starts[last] - starts[first] > most_rows:
+                last = max(
+                    first + 1, int(starts.searchsorted(starts[first] + most_rows, "right")) - 1
+                )
+            if everyone:
+                begin, end = starts[first], starts[last]
+                rows, labels = design.rows(begin, end), self.labels[begin:end]
+            else:
+                dense, entries, labels = _gathered(
+                    batch[first:last], self.starts, design.dense, design.entries, self.labels
+                )
+                rows = Rows(dense, entries, design.width)
+            yield Block(
+                rows,
+                labels,
+                starts[first : last + 1] - starts[first] if first else starts[: last + 1],
+            )
             first = last
 
-    @cached_property
-    def _everyone(self) -> tuple[IntArray, IntArray]:
-        return np.arange(len(self.design)), self.starts
+
+@kernel()
+def _batch_starts(batch: IntArray, unit_starts: IntArray) -> IntArray:
+    starts = np.zeros(len(batch) + 1, np.int64)
+    for index, unit in enumerate(batch):
+        starts[index + 1] = starts[index] + unit_starts[unit + 1] - unit_starts[unit]
+    return starts
+
+
+@kernel()
+def _gathered(
+    units: IntArray, unit_starts: IntArray, dense: FloatArray, entries: Entries, labels: FloatArray
+) -> tuple[FloatArray, Entries, FloatArray]:
+    """Copy the units' records together. A loop that only copies waits least for memory."""
+    row_starts, columns, values = entries
+    count = filled = 0
+    for unit in units:
+        count += unit_starts[unit + 1] - unit_starts[unit]
+        filled += np.int64(row_starts[unit_starts[unit + 1]] - row_starts[unit_starts[unit]])
+    own_dense, own_labels = (
+        np.empty((count, dense.shape[1]), np.float32),
+        np.empty(count, np.float32),
+    )
+    own_starts = np.zeros(count + 1, np.uint32)
+    own_columns, own_values = np.empty(filled, np.uint32), np.empty(filled, np.float32)
+    at, place = 0, np.uint64(0)
+    for unit in units:
+        for row in range(unit_starts[unit], unit_starts[unit + 1]):
+            own_labels[at] = labels[row]
+            for column in range(dense.shape[1]):
+                own_dense[at, column] = dense[row, column]
+            for entry in range(row_starts[row], row_starts[row + 1]):
+                own_columns[place], own_values[place] = columns[entry], values[entry]
+                place += np.uint64(1)
+            at += 1
+            own_starts[at] = place
+    return own_dense, (own_starts, own_columns, own_values), own_labels
 
 
 def _finite(values: FloatArray) -> FloatArray:

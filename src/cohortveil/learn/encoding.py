@@ -150,7 +150,7 @@ def _curve(
         features = list(
             _shapes(knots, scores, points, counts, bend=deviation < _BEND_NOISE * total)
         )
-    squares = sum(counts @ np.interp(points, knots, feature) ** 2 for feature in features)
+    squares = math.fsum(counts @ np.interp(points, knots, feature) ** 2 for feature in features)
     blank = [0.0] * len(features)
     if 0 < blank_share < 1:
         features.append(np.full(len(knots), -_BLANK_SCALE * blank_share))

@@ -38,7 +38,8 @@ class Forest:
     ) -> "Forest":
         """One tree whose root is node 0. Inputs are float32, so thresholds are rounded down."""
         children = np.where(is_leaf[:, None], np.arange(len(is_leaf))[:, None], children)
-        depth, level = 0, np.zeros(1, np.int64)
+        level: IntArray = np.zeros(1, np.int64)
+        depth = 0
         while len(level := children[level[~is_leaf[level]]].ravel()):
             depth += 1
         rounded = thresholds.astype(np.float32)

@@ -9,9 +9,15 @@ import numpy as np
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.learn import arithmetic
-from cohortveil.learn.design import Design, Examples
+from cohortveil.learn.design import Block, Design, Examples, Rows
 from cohortveil.learn.optimizer import Tuning
 from cohortveil.learn.plan import TrainingPlan
+from cohortveil.learn.products import (
+    add_sparse_gradient,
+    add_sparse_product,
+    aligned_zeros,
+    product,
+)
 from cohortveil.learn.randomness import Randomness
 
 _ROWS_AT_ONCE = 4096
@@ -30,12 +36,8 @@ class Network:
     layers: tuple[Layer, ...]
 
     def logits(self, design: Design) -> FloatArray:
-        logits = np.empty(len(design))
-        for start in range(0, len(design), _ROWS_AT_ONCE):
-            rows = np.arange(start, min(start + _ROWS_AT_ONCE, len(design)))
-            dense = design.dense[rows].astype(np.float32, copy=False)
-            logits[rows] = self.forward(dense, design.entries, rows)[1][:, 0]
-        return logits
+        pieces = (self.forward(rows)[1][:, 0] for rows in design.pieces(_ROWS_AT_ONCE))
+        return np.concatenate([np.empty(0), *pieces])
 
     def check(self, inputs: int) -> None:
         """Kernels don't test their indices, so layers from a file must be seen to fit."""
@@ -48,18 +50,16 @@ class Network:
         if inputs != 1 or not self.layers:
             raise ValueError("the network does not end in one logit")
 
-    def forward(
-        self, dense: FloatArray, entries: arithmetic.Entries, rows: IntArray
-    ) -> tuple[list[FloatArray], FloatArray]:
+    def forward(self, rows: Rows) -> tuple[list[FloatArray], FloatArray]:
         """Each layer's dense inputs, and the logits as a column."""
-        first, split = self.layers[0], dense.shape[1]
-        inputs = [dense]
-        outputs = dense.dot(first.weights[:split])
-        arithmetic.add_sparse_product(outputs, entries, rows, first.weights[split:])
+        first, split = self.layers[0], rows.dense.shape[1]
+        inputs = [rows.dense]
+        outputs = product(rows.dense, first.weights[:split])
+        add_sparse_product(outputs, rows.entries, first.weights[split:])
         for below, layer in itertools.pairwise(self.layers):
             arithmetic.activate(outputs, below.bias)
             inputs.append(outputs)
-            outputs = outputs.dot(layer.weights)
+            outputs = product(outputs, layer.weights)
         outputs += self.layers[-1].bias
         return inputs, outputs
 
@@ -71,15 +71,13 @@ class NetworkLearner:
         design = examples.design
         shapes = list(itertools.pairwise([design.width, *hidden, 1]))
         self.units = examples.units
-        self.parameters = np.zeros(sum((i + 1) * o for i, o in shapes), np.float32)
+        self.parameters = aligned_zeros(sum((i + 1) * o for i, o in shapes))
         self.network = Network(_layers_in(self.parameters, shapes))
         self._examples = examples
-        self._gradient = np.zeros_like(self.parameters)
+        self._gradient = aligned_zeros(len(self.parameters))
         self._layer_gradients = _layers_in(self._gradient, shapes)
         self._scratch = np.zeros((design.sparse.shape[1], shapes[0][1]), np.float32)
         self._ones = np.ones(len(design), np.float32)
-        self._input_squares = arithmetic.row_squares(design.dense)
-        self._input_squares += design.sparse.power(2) @ np.ones(len(self._scratch), np.float32)
         if hidden:
             for weights, _ in self.network.layers:
                 uniform = randomness.uniform(weights.size).reshape(weights.shape)
@@ -87,61 +85,52 @@ class NetworkLearner:
 
     def gradient_sum(self, batch: IntArray, clip: float | None) -> FloatArray:
         """Blocks stay in the cache, and adding them in float64 keeps rounding far below `clip`."""
-        blocks = list(self._examples.blocks(batch, _ROWS_AT_ONCE))
-        if len(blocks) == 1:
-            return self._block_sum(*blocks[0], clip)
-        total = np.zeros(len(self.parameters))
-        for rows, starts in blocks:
-            total += self._block_sum(rows, starts, clip)
-        return total.astype(np.float32)
+        total: FloatArray | float = 0.0
+        for block in self._examples.blocks(batch, _ROWS_AT_ONCE):
+            if len(block.starts) - 1 == len(batch):
+                return self._block_sum(block, clip)
+            total = np.add(total, self._block_sum(block, clip), dtype=np.float64)
+        self._gradient[:] = total
+        return self._gradient
 
-    def _block_sum(self, rows: IntArray, starts: IntArray, clip: float | None) -> FloatArray:
-        design, labels = self._examples.design, self._examples.labels.take(rows)
-        dense = design.dense.take(rows, axis=0)
-        inputs, logits = self.network.forward(dense, design.entries, rows)
-        errors = self._errors(inputs, logits, labels)
+    def _block_sum(self, block: Block, clip: float | None) -> FloatArray:
+        inputs, logits = self.network.forward(block.rows)
+        errors = self._errors(inputs, logits, block.labels)
         if clip is not None:
-            factors = self._clipping_factors(inputs, errors, rows, starts, clip)
+            factors = self._clipping_factors(block, inputs, errors, clip)
             for layer_errors in errors:
                 arithmetic.scale_rows(layer_errors, factors)
         for gradient, below, above in zip(self._layer_gradients, inputs, errors, strict=True):
-            np.dot(below.T, above, out=gradient.weights[: below.shape[1]])
-            np.dot(self._ones[: len(rows)], above, out=gradient.bias)
-        sparse_gradient = self._layer_gradients[0].weights[dense.shape[1] :]
+            product(below.T, above, out=gradient.weights[: below.shape[1]])
+            np.dot(self._ones[: len(above)], above, out=gradient.bias)
+        sparse_gradient = self._layer_gradients[0].weights[inputs[0].shape[1] :]
         sparse_gradient.fill(0)
-        arithmetic.add_sparse_gradient(
-            sparse_gradient, design.entries, rows, errors[0], 0, len(rows)
-        )
+        add_sparse_gradient(sparse_gradient, block.rows.entries, errors[0], 0, len(logits))
         return self._gradient
 
     def _errors(
         self, inputs: list[FloatArray], logits: FloatArray, labels: FloatArray
     ) -> list[FloatArray]:
         """The derivative of each record's loss at each layer's outputs."""
-        errors = [0.5 * np.tanh(0.5 * logits) + (0.5 - labels)[:, None]]
+        errors = [arithmetic.loss_derivative(logits, labels)]
         for layer, activations in zip(self.network.layers[:0:-1], inputs[:0:-1], strict=True):
-            errors.insert(0, errors[0].dot(layer.weights.T))
+            errors.insert(0, product(errors[0], layer.weights.T))
             arithmetic.keep_active(errors[0], activations)
         return errors
 
     def _clipping_factors(
-        self,
-        inputs: list[FloatArray],
-        errors: list[FloatArray],
-        rows: IntArray,
-        starts: IntArray,
-        clip: float,
+        self, block: Block, inputs: list[FloatArray], errors: list[FloatArray], clip: float
     ) -> FloatArray:
-        record_squares, unit_squares = np.zeros(len(rows)), np.zeros(len(starts) - 1)
-        input_squares = [self._input_squares.take(rows), *map(arithmetic.row_squares, inputs[1:])]
-        for squares, above in zip(input_squares, errors, strict=True):
-            arithmetic.add_record_squares(record_squares, squares, above)
-        if len(unit_squares) < len(rows):
+        entries, starts = block.rows.entries, block.starts
+        record_squares = arithmetic.sparse_record_squares(entries, errors[0])
+        for below, above in zip(inputs, errors, strict=True):
+            arithmetic.add_record_squares(record_squares, below, above)
+        unit_squares = np.zeros(len(starts) - 1)
+        if len(unit_squares) < len(record_squares):
             for below, above in zip(inputs, errors, strict=True):
                 arithmetic.add_unit_squares(unit_squares, starts, below, above)
-            entries = self._examples.design.entries
             arithmetic.add_sparse_unit_squares(
-                unit_squares, starts, entries, rows, errors[0], self._scratch
+                unit_squares, starts, entries, errors[0], self._scratch
             )
         return arithmetic.clipping_factors(record_squares, unit_squares, starts, clip)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cohortveil.arrays import FloatArray
+from cohortveil.kernels import kernel
 from cohortveil.learn.recipe import Optimizer as OptimizerName
 
 _ADAM_MEAN, _ADAM_SQUARE, _ADAM_FLOOR = 0.9, 0.999, 1e-8
@@ -39,20 +40,17 @@ class Optimizer:
         self._steps = steps
         self._taken = 0
 
-    def step(self, gradient: FloatArray) -> None:
-        """Take one step. The gradient is used up as working space."""
+    def step(self, gradient_sum: FloatArray, divisor: float) -> None:
         tuning = self._tuning
         self._taken += 1
-        if tuning.weight_decay:
-            gradient += tuning.weight_decay * self._parameters
         if tuning.optimizer == "adam":
-            gradient = self._adam_direction(gradient)
-        elif tuning.momentum:
-            self._velocity *= tuning.momentum
-            self._velocity += gradient
-            gradient[:] = self._velocity
-        gradient *= tuning.learning_rate
-        self._parameters -= gradient
+            gradient = gradient_sum / divisor + tuning.weight_decay * self._parameters
+            self._parameters -= tuning.learning_rate * self._adam_direction(gradient)
+        else:
+            _sgd_step(
+                self._parameters, self._velocity, gradient_sum, 1 / divisor,
+                tuning.learning_rate, tuning.momentum, tuning.weight_decay,
+            )  # fmt: skip
         if self._taken > self._steps - self._averaged:
             self._total += self._parameters
 
@@ -66,3 +64,21 @@ class Optimizer:
         spread = np.sqrt(self._squares) / math.sqrt(1 - _ADAM_SQUARE**self._taken) + _ADAM_FLOOR
         direction: FloatArray = self._velocity / (1 - _ADAM_MEAN**self._taken) / spread
         return direction
+
+
+@kernel(fastmath={"contract"})
+def _sgd_step(
+    parameters: FloatArray,
+    velocity: FloatArray,
+    gradient_sum: FloatArray,
+    scale: float,
+    rate: float,
+    momentum: float,
+    decay: float,
+) -> None:
+    for index in range(len(parameters)):
+        step = np.float32(scale) * gradient_sum[index] + np.float32(decay) * parameters[index]
+        if momentum:
+            step += np.float32(momentum) * velocity[index]
+            velocity[index] = step
+        parameters[index] -= np.float32(rate) * step

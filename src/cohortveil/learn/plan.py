@@ -86,9 +86,8 @@ class TrainingPlan:
         for batch in self.batches(learner.units, randomness):
             gradient = learner.gradient_sum(batch, tuning.clip)
             if deviation:
-                gradient += deviation * randomness.normal(len(gradient))
-            gradient *= 1 / self.expected_batch
-            optimizer.step(gradient)
+                randomness.add_noise(gradient, deviation)
+            optimizer.step(gradient, divisor=self.expected_batch)
         optimizer.finish()
         if not np.isfinite(learner.parameters).all():
             raise InputError("Training diverged. Lower 'learning_rate' or 'weight_decay'.")

@@ -17,7 +17,7 @@ import numpy as np
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.errors import InputError, import_extra
 from cohortveil.learn.arithmetic import clipping_factors
-from cohortveil.learn.design import Design, Examples
+from cohortveil.learn.design import Block, Design, Examples
 from cohortveil.learn.optimizer import Tuning
 from cohortveil.learn.plan import TrainingPlan
 from cohortveil.learn.randomness import Randomness
@@ -47,12 +47,13 @@ class TorchModel:
 
     def logits(self, design: Design) -> FloatArray:
         torch = import_extra("torch", "torch")
-        module, logits = self.module(design.width), np.empty(len(design))
+        module = self.module(design.width)
         with torch.no_grad():
-            for start in range(0, len(design), _ROWS_AT_ONCE):
-                rows = np.arange(start, min(start + _ROWS_AT_ONCE, len(design)))
-                logits[rows] = module(torch.from_numpy(design.as_array(rows))).reshape(-1).numpy()
-        return logits
+            pieces = [
+                module(torch.from_numpy(rows.as_array())).reshape(-1).numpy()
+                for rows in design.pieces(_ROWS_AT_ONCE)
+            ]
+        return np.concatenate([np.empty(0), *pieces])
 
 
 class TorchLearner:
@@ -79,32 +80,32 @@ class TorchLearner:
         self.load_parameters()
         total = self._torch.zeros(len(self.parameters), device=self._device)
         at_once = _ROWS_AT_ONCE if clip is None else max(1, _GRADIENT_FLOATS // len(total))
-        for rows, starts in self._examples.blocks(batch, at_once):
+        for block in self._examples.blocks(batch, at_once):
             if clip is None:
-                total += self._flat("grad", rows, leading=())
+                total += self._flat("grad", block, 0, len(block.labels))
             else:
-                total += self._clipped(rows, starts, clip, at_once)
+                total += self._clipped(block, clip, at_once)
         summed: FloatArray = total.cpu().numpy()
         return summed
 
-    def _clipped(self, rows: IntArray, starts: IntArray, clip: float, at_once: int) -> Any:
+    def _clipped(self, block: Block, clip: float, at_once: int) -> Any:
         """Each unit's gradient is summed before it is clipped, however many rows it has."""
-        torch, units = self._torch, len(starts) - 1
+        torch, starts, units = self._torch, block.starts, len(block.starts) - 1
         owners = torch.tensor(np.repeat(np.arange(units), np.diff(starts)), device=self._device)
         sums = torch.zeros(units, len(self.parameters), device=self._device)
-        for start in range(0, len(rows), at_once):
-            part = slice(start, start + at_once)
-            gradients = self._flat("grad_sample", rows[part], leading=(len(rows[part]),))
-            sums.index_add_(0, owners[part], gradients)
+        for begin in range(0, len(owners), at_once):
+            end = begin + at_once
+            sums.index_add_(0, owners[begin:end], self._flat("grad_sample", block, begin, end))
         norms = torch.linalg.vector_norm(sums, dim=1, dtype=torch.float64).cpu().numpy()
         factors = clipping_factors(norms**2, np.zeros(units), np.arange(units + 1), clip)
         return torch.tensor(factors, device=self._device) @ sums.nan_to_num_(0, 0, 0)
 
-    def _flat(self, attribute: str, rows: IntArray, leading: tuple[int, ...]) -> Any:
+    def _flat(self, attribute: str, block: Block, begin: int, end: int) -> Any:
         """Backpropagate these rows. A parameter that the module didn't use gets zeros."""
         torch = self._torch
-        inputs = torch.from_numpy(self._examples.design.as_array(rows)).to(self._device)
-        labels = torch.from_numpy(self._examples.labels[rows]).to(self._device)
+        inputs = torch.from_numpy(block.rows.as_array(begin, end)).to(self._device)
+        labels = torch.from_numpy(block.labels[begin:end]).to(self._device)
+        leading = (len(labels),) if attribute == "grad_sample" else ()
         self._module.zero_grad(set_to_none=True)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Full backward hook is firing")
