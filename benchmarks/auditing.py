@@ -30,6 +30,7 @@ from cohortveil.stats.ranking import auroc
 
 STUDY = SHARED / "studies" / "diabetes130.toml"
 NULL_AUDITS = 200
+SPLITS = 3
 
 SACROML = """
 import json, sys, time
@@ -48,7 +49,7 @@ attack = LIRAAttack(output_dir=sys.argv[1] + "/out", write_report=False)
 start = time.perf_counter()
 attack.attack(target)
 seconds, (found,) = time.perf_counter() - start, attack.attack_metrics
-print(json.dumps([seconds, attack.n_shadow_models, float(found["TPR@0.1%"]), float(found["AUC"])]))
+print(json.dumps([attack.n_shadow_models, float(found["AUC"]), float(found["TPR@0.1%"]), seconds]))
 """
 
 
@@ -74,7 +75,7 @@ def bootstrap_table(records=100_000, patient_count=70_000, resamples=1_500):
     return markdown_table(["cohortveil", "Loop over `roc_auc_score`", "Faster by", "Target"], [row])
 
 
-def default_xgboost(stays=None):
+def default_xgboost(stays=None, seed=0):
     """A study, its records as numbers, and default XGBoost fitted to half of the patients."""
     declared = tomllib.loads(STUDY.read_text())
     with zipfile.ZipFile(STUDY.parent / declared["data"]["path"]) as archive:
@@ -89,7 +90,7 @@ def default_xgboost(stays=None):
     }
     inputs = pd.DataFrame({name: pd.factorize(source[name], sort=True)[0] for name in columns})
     patients, ids = pd.factorize(source["patient_nbr"])
-    members = (np.random.default_rng(0).random(len(ids)) < 0.5)[patients]
+    members = (np.random.default_rng(seed).random(len(ids)) < 0.5)[patients]
     labels = (source["readmitted"] == "<30").astype(int)
     model = XGBClassifier().fit(inputs[members], labels[members])
     table = inputs.assign(
@@ -141,9 +142,9 @@ def exposure_table():
     return markdown_table(header, rows)
 
 
-def sacroml_table(stays=20_000):
-    python = peer_python("sacroml", ["torch==2.13.0"], ["sacroml>=2,<3"])
-    study, table, model = default_xgboost(stays)
+def beside_sacroml(python, seed):
+    """Each attack's number of models, AUROC, TPR at 0.1% FPR and seconds, on one split."""
+    study, table, model = default_xgboost(20_000, seed)
     with tempfile.TemporaryDirectory() as folder:
         model.save_model(f"{folder}/model.json")
         inputs = table[list(study["columns"])]
@@ -151,24 +152,28 @@ def sacroml_table(stays=20_000):
         done = subprocess.run(
             [python, "-c", SACROML, folder], cwd=folder, capture_output=True, check=True
         )
-    slow, shadows, their_tpr, their_auroc = json.loads(done.stdout.splitlines()[-1])
     start = time.perf_counter()
     results = cohortveil.audit(study, table, member="member", model=model)
-    fast = time.perf_counter() - start
-    tpr, area = (figure(results, metric, "rmia", "record") for metric in ("tpr_at_0.1pct", "auroc"))
-    references = figure(results, "reference_models", None, None)
-    rows = [
-        [
-            "SACRO-ML's default LiRA",
-            shadows,
-            f"{their_auroc:.3f}",
-            f"{their_tpr:.2%}",
-            f"{slow:.1f} s",
-        ],
-        ["cohortveil's RMIA", references, f"{area:.3f}", f"{tpr:.2%}", f"{fast:.1f} s"],
-        ["Better by", "", "", f"{tpr / their_tpr:.1f}x", f"{slow / fast:.1f}x"],
-        ["Target", "", "", "2x", "5x"],
+    seconds = time.perf_counter() - start
+    models = figure(results, "reference_models", None, None)
+    ours = [
+        [models, *(figure(results, it, "rmia", unit) for it in ("auroc", "tpr_at_0.1pct")), seconds]
+        for unit in ("record", "patient")
     ]
+    return [json.loads(done.stdout.splitlines()[-1]), *ours]
+
+
+def sacroml_table():
+    python = peer_python("sacroml", ["torch==2.13.0"], ["sacroml>=2,<3"])
+    means = np.mean([beside_sacroml(python, seed) for seed in range(SPLITS)], axis=0)
+    titles = ("SACRO-ML's LiRA, per record", "Our RMIA, per record", "Our RMIA, per patient")
+    rows = [
+        [title, f"{models:.0f}", f"{area:.3f}", f"{tpr:.2%}", f"{seconds:.1f} s"]
+        for title, (models, area, tpr, seconds) in zip(titles, means, strict=True)
+    ]
+    ratios = means[1] / means[0]
+    rows.append(["Better by, per record", "", "", f"{ratios[2]:.1f}x", f"{1 / ratios[3]:.1f}x"])
+    rows.append(["Target", "", "", "2x", "5x"])
     return markdown_table(["Attack", "Models", "AUROC", "TPR at 0.1% FPR", "Time"], rows)
 
 
@@ -218,8 +223,8 @@ that `train` saves by default.
 
 {exposure_table()}
 
-One such XGBoost model and split on the first 20,000 stays, attacked per record by both tools with
-their defaults. SACRO-ML's time covers one attack and no report. Ours covers the whole `audit`:
+Such a model on the first 20,000 stays, attacked by both tools with their defaults, as a mean of
+{SPLITS} splits. SACRO-ML's time covers one attack and no report. Ours covers the whole `audit`:
 seven membership attacks with intervals and subgroups, extraction and attribute inference.
 
 {sacroml_table()}

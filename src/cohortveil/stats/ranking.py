@@ -1,5 +1,7 @@
 """AUROC and AUPRC: the records are sorted once, and all resamples walk that order together."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,13 +20,27 @@ def descending(scores: FloatArray) -> tuple[IntArray, IntArray]:
     return order, np.flatnonzero(is_edge)
 
 
+class RocCounts(NamedTuple):
+    """Records from the highest score down, and how many of each class precede each edge."""
+
+    order: IntArray
+    edges: IntArray
+    positives: IntArray
+    negatives: IntArray
+
+
+def roc_counts(labels: BoolArray, scores: FloatArray) -> RocCounts:
+    order, edges = descending(scores)
+    positives = np.concatenate([[0], np.cumsum(labels[order])])[edges]
+    return RocCounts(order, edges, positives, edges - positives)
+
+
 def auroc(
     resampler: Resampler, patients: IntArray, labels: BoolArray, scores: FloatArray
 ) -> Estimate:
     """The chance that a positive record outscores a negative one. Ties count as half."""
-    order, edges = descending(scores)
+    order, edges, positives, negatives = roc_counts(labels, scores)
     patients, labels = patients[order], labels[order]
-    positives, negatives = _counts_down_to(edges, labels)
     if not (positives[-1] and negatives[-1]):
         return _undefined(resampler)
     # The share of the other class that a record is ranked rightly against, as in DeLong's method.
@@ -46,9 +62,8 @@ def auprc(
     resampler: Resampler, patients: IntArray, labels: BoolArray, scores: FloatArray
 ) -> Estimate:
     """Average precision: the mean, over positive records, of the precision at their score."""
-    order, edges = descending(scores)
+    order, edges, positives, _ = roc_counts(labels, scores)
     patients, labels = patients[order], labels[order]
-    positives, _ = _counts_down_to(edges, labels)
     if not positives[-1]:
         return _undefined(resampler)
     sizes, flagged, found = np.diff(edges), edges[1:], np.diff(positives)
@@ -62,11 +77,6 @@ def auprc(
     starts = resampler.starts[patients]
     replicates = _resampled_auprc(resampler.tape, starts, resampler.resamples, labels, edges)
     return Estimate(value, replicates, influence)
-
-
-def _counts_down_to(edges: IntArray, labels: BoolArray) -> tuple[IntArray, IntArray]:
-    positives = np.concatenate([[0], np.cumsum(labels)])[edges]
-    return positives, edges - positives
 
 
 def _undefined(resampler: Resampler) -> Estimate:

@@ -60,6 +60,22 @@ def test_every_attack_is_at_chance_when_membership_is_random(hospital):
             )
 
 
+def test_null_audits_of_an_overfitted_model_are_rarely_exposed(hospital):
+    site = hospital(1500)
+    target, _, *references = overgrown_trees(site, 6)
+    outcomes = [
+        site.audit(target=replace(target, members=members), references=references).outcome
+        for members in site.halves(40)[::2]
+    ]
+    assert outcomes.count("exposed") <= 1
+
+
+@pytest.mark.parametrize("references", [2, 3])
+def test_the_fewest_references_are_enough(hospital, references):
+    audit = hospital(2000).audit(leak=1, references=references)
+    assert min(audit.row(method).value for method in ("lira", "lira_offline", "rmia")) > 0.65
+
+
 def test_calibration_finds_a_leak_that_the_simple_attacks_miss(hospital):
     audit = hospital(6000).audit(leak=0.7)
     assert max(audit.row(method).value for method in ("confidence", "entropy", "loss")) < 0.58

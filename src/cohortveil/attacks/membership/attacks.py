@@ -28,8 +28,7 @@ class Attack:
 
     def per_patient(self, scores: FloatArray, patients: IntArray) -> FloatArray:
         """Patients must be numbered without gaps."""
-        combined: FloatArray = np.bincount(patients, scores) / np.bincount(patients) ** self.power
-        return combined
+        return np.asarray(np.bincount(patients, scores) / np.bincount(patients) ** self.power)
 
 
 def confidence(evidence: Evidence) -> FloatArray:
@@ -38,7 +37,7 @@ def confidence(evidence: Evidence) -> FloatArray:
 
 def entropy(evidence: Evidence) -> FloatArray:
     certainty = np.abs(evidence.log_odds)
-    return _log_probability(certainty) - certainty * expit(-certainty)
+    return np.asarray(_log_probability(certainty) - certainty * expit(-certainty))
 
 
 def loss(evidence: Evidence) -> FloatArray:
@@ -83,7 +82,8 @@ def rmia(evidence: Evidence) -> FloatArray:
     RMIA ranks this ratio among the population's. That leaves the order of records as it is, and
     only the ratio itself can be combined over a patient's records.
     """
-    return _log_probability(evidence.log_odds) - _log_probability(evidence.midpoint)
+    expected = (expit(evidence.inside.mean) + expit(evidence.outside.mean)) / 2
+    return np.asarray(np.log(expit(evidence.log_odds) / expected))
 
 
 ATTACKS = {

@@ -23,7 +23,7 @@ class Spread:
 
     @classmethod
     def of(cls, log_odds: FloatArray, included: BoolArray) -> "Spread":
-        count = included.sum(axis=0)
+        count = included.sum(axis=0, dtype=np.int16)
         mean = (log_odds * included).sum(axis=0) / count
         return cls(count, mean, ((log_odds - mean) ** 2 * included).sum(axis=0) / count)
 

@@ -12,7 +12,7 @@ from cohortveil.findings import Measure
 from cohortveil.settings import Unit
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.estimate import Estimate, mean_over_runs
-from cohortveil.stats.ranking import auroc, descending
+from cohortveil.stats.ranking import auroc, roc_counts
 
 ROC_FPRS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7)
 PLOTTED = ("confidence", "loss", "lira", "rmia")
@@ -32,6 +32,7 @@ class Examiner:
         """`owners` gives the patient of each scored unit, and `folds` the fold of each patient."""
         self._unit, self._owners, self._members = unit, owners, members
         self._folds, self._resampler = folds[owners], resampler
+        self._choosers = np.flatnonzero(self._folds), np.flatnonzero(~self._folds)
         self._board = Scoreboard(members, Roster.everyone(len(owners)), ROC_FPRS, owners=owners)
         sides = np.array(members), ~np.array(members)
         self._sides = [(side, resampler.total(owners, side.sum(axis=0))) for side in sides]
@@ -60,15 +61,11 @@ class Examiner:
 
     def flags(self, scores: Sequence[FloatArray]) -> list[BoolArray]:
         """Who is called a member in each run, by the best threshold of the other fold."""
-        folds = self._folds
-        return [
-            np.where(
-                folds,
-                run >= best_threshold(run[~folds], members[~folds]),
-                run >= best_threshold(run[folds], members[folds]),
-            )
-            for run, members in zip(scores, self._members, strict=True)
-        ]
+        flags = []
+        for run, members in zip(scores, self._members, strict=True):
+            thresholds = np.array([best_threshold(run[it], members[it]) for it in self._choosers])
+            flags.append(run >= thresholds.take(self._folds))
+        return flags
 
     def decision_rows(self, method: str, flags: Sequence[BoolArray]) -> Iterator[Measure]:
         """Advantage, and the accuracy among equally many members and non-members."""
@@ -108,9 +105,8 @@ def group_auroc(
 
 def best_threshold(scores: FloatArray, members: BoolArray) -> float:
     """The lowest score to call a member, for the greatest advantage on these very scores."""
-    order, edges = descending(scores)
-    found = np.concatenate([[0], np.cumsum(members[order])])[edges]
-    best = np.argmax(found * (edges[-1] - found[-1]) - (edges - found) * found[-1])
+    order, edges, found, mistaken = roc_counts(members, scores)
+    best = np.argmax(found * mistaken[-1] - mistaken * found[-1])
     return float(scores[order[edges[best] - 1]]) if best else np.inf
 
 

@@ -64,11 +64,11 @@ class Scoreboard:
         self._kept = np.minimum(1, rates / worst_fpr).min(axis=0)
 
     def rate(self, scores: Sequence[FloatArray]) -> Rates:
-        roster = self._roster
-        tallies = [
-            _tally(*descending(run), members, roster.starts, roster.groups, ranks)
-            for run, members, ranks in zip(scores, self._members, self._ranks, strict=True)
-        ]
+        tallies = []
+        for run, members, ranks in zip(scores, self._members, self._ranks, strict=True):
+            order, edges = descending(run)
+            roster = self._roster.reordered(order)
+            tallies.append(_tally(edges, members[order], roster.starts, roster.groups, ranks))
         lost, found = (np.array(side) for side in zip(*tallies, strict=True))
         pairs = self.inside * self.outside
         runs = np.count_nonzero(pairs, axis=0)
@@ -87,9 +87,8 @@ def _independent_patients(owners: IntArray) -> int:
     return len(owners) ** 2 // int(records @ records)
 
 
-@kernel()
+@kernel(fastmath=True, error_model="numpy")
 def _tally(
-    order: IntArray,
     edges: IntArray,
     members: BoolArray,
     starts: IntArray,
@@ -105,23 +104,20 @@ def _tally(
     lost = np.zeros(len(ranks))
     found = np.zeros(ranks.shape)
     for block in range(len(edges) - 1):
-        for place in range(edges[block], edges[block + 1]):
-            scored = order[place]
+        for scored in range(edges[block], edges[block + 1]):
             if not members[scored]:
                 for entry in range(starts[scored], starts[scored + 1]):
                     tied[groups[entry]] += 1
-        for place in range(edges[block], edges[block + 1]):
-            scored = order[place]
+        for scored in range(edges[block], edges[block + 1]):
             if members[scored]:
                 for entry in range(starts[scored], starts[scored + 1]):
                     group = groups[entry]
                     lost[group] += above[group] + tied[group] / 2
+                    passed, step = above[group], 1 / (tied[group] + 1)
                     for column in range(ranks.shape[1]):
-                        room = ranks[group, column] - above[group]
-                        if room > 0:
-                            found[group, column] += min(1.0, room / (tied[group] + 1))
-        for place in range(edges[block], edges[block + 1]):
-            scored = order[place]
+                        room = (ranks[group, column] - passed) * step
+                        found[group, column] += min(1.0, max(0.0, room))
+        for scored in range(edges[block], edges[block + 1]):
             if not members[scored]:
                 for entry in range(starts[scored], starts[scored + 1]):
                     above[groups[entry]] += 1

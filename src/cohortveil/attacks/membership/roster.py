@@ -33,6 +33,15 @@ class Roster:
         groups = 2 * self.groups + np.repeat(folds, np.diff(self.starts))
         return Roster(self.starts, groups, 2 * self.group_count)
 
+    def reordered(self, order: IntArray) -> "Roster":
+        """Patient `order[i]` becomes patient `i`, so that a walk in that order stays in cache."""
+        if self.group_count == 1 and len(self.groups) == len(order):
+            return self
+        sizes = np.diff(self.starts)[order]
+        starts = np.concatenate([[0], np.cumsum(sizes)])
+        entries = np.repeat(self.starts[order] - starts[:-1], sizes) + np.arange(starts[-1])
+        return Roster(starts, self.groups[entries], self.group_count)
+
     def count(self, chosen: BoolArray) -> IntArray:
         entries = self.groups[np.repeat(chosen, np.diff(self.starts))]
         return np.bincount(entries, minlength=self.group_count)

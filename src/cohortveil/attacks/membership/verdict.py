@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from cohortveil.attacks.membership.controls import Control, Controls
-from cohortveil.attacks.membership.exposure import Exposure
+from cohortveil.attacks.membership.exposure import MARGIN_FPR, Exposure
 from cohortveil.attacks.membership.settings import Margins
 from cohortveil.attacks.membership.subgroups import describe
 from cohortveil.findings import Verdict, VerdictOutcome
@@ -76,12 +76,15 @@ def _who(found: Exposure) -> str:
 
 
 def _figures(found: Exposure) -> str:
-    area = found.auroc
-    text = f"AUROC {area.value:.2f}" if math.isfinite(area.value) else f"AUROC {area.low:.2f}"
-    if found.reversed:
+    """Where a fold is too small to give a value, the lower bound stands in for it."""
+    area, rate = found.auroc, found.tpr
+    text = f"AUROC {area.value if math.isfinite(area.value) else area.low:.2f}"
+    if found.reversed and area.low > 0.5:
         text += " with its sign reversed"
-    if math.isfinite(found.tpr.value):
-        text += f" and finds {found.tpr.value:.1%} of members at 1% false alarms"
+    if math.isfinite(rate.value):
+        text += f" and finds {rate.value:.1%} of members at 1% false alarms"
+    elif rate.low > MARGIN_FPR:
+        text += f" and finds at least {rate.low:.1%} of members at 1% false alarms"
     return text
 
 
