@@ -128,6 +128,7 @@ def test_blank_ids_and_outcomes_are_settled_by_settings(load):
         (SEX, {"outcome": {"column": "y", "positive": [0, 1]}}, "one class: every record"),
         (SEX, {"patient": "ids"}, "no column 'ids'.*Did you mean 'id'"),
         (SEX | {"nme": {"role": "identifier"}}, {}, "no column 'nme'"),
+        ({"*": "category"}, {}, "reserved"),
         ({"ID": "category"}, {"patient": "id"}, "is the patient column"),
         ({"id": {"role": "identifier"}}, {}, "declares no quasi"),
     ],

@@ -239,3 +239,25 @@ def test_missing_markers_of_one_column_leave_the_others_alone(load, decoded):
 def test_a_level_that_the_type_lacks(labels, kind, level):
     with pytest.raises(InputError, match=f"Column 'x' of type {kind} has no level"):
         labels(["38"], kind, level)
+
+
+PIECES = [
+    *"0123456789.,-+/:<>[)* eEVQTx년세²٣",
+    "2019",
+    "07",
+    "inf",
+    "nan",
+    "1e999",
+    "ICD9:",
+    "Other",
+]
+
+
+@pytest.mark.parametrize("kind", EVERY_VALUE)
+@given(st.lists(st.lists(st.sampled_from(PIECES), max_size=5).map("".join), min_size=1, max_size=2))
+def test_any_text_is_refused_or_nests(load, kind, cells):
+    try:
+        field = load(pl.DataFrame({"x": cells}), {"x": kind}).fields["x"]
+    except InputError:
+        return
+    assert_nests(field)

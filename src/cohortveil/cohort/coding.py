@@ -1,7 +1,7 @@
 """From an extract's cells to fields and integer codes, by way of each column's distinct values."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import narwhals as nw
@@ -73,19 +73,35 @@ def coded(
     return mapped(reading.extract.frame, lookups), fields
 
 
+def _without_times(frame: Frame, names: Iterable[str]) -> Frame:
+    """With their times of day, nearly all of a date column's cells would be distinct."""
+    types = frame.collect_schema()
+    for name in names:
+        cells = nw.col(name)
+        if types[name] == nw.Datetime:
+            frame = frame.with_columns(cells.dt.date())
+        elif types[name] == nw.String:
+            timed = cells.str.contains(r"^[0-9./-]{8,10}[ T][0-9]{1,2}:")
+            day = cells.str.replace_all("[ T].*", "")
+            frame = frame.with_columns(nw.when(timed).then(day).otherwise(cells))
+    return frame
+
+
 class _Reading:
     """An extract, and the distinct cells of the columns that are being read."""
 
     def __init__(self, extract: Extract, columns: Mapping[str, Column], source: Source) -> None:
-        self.extract = extract
         self.missing = defaultdict(
             lambda: source.missing,
             {name: (*source.missing, *column.missing) for name, column in columns.items()},
         )
         self.distinct: dict[str, pl.DataFrame] = {}
-        self._count(source_columns(columns))
         dated = [name for name, column in columns.items() if column.type == "date"]
         dated += [name for column in columns.values() for name in (column.born, column.at) if name]
+        otherwise_read = {name for name, column in columns.items() if column.type != "date"}
+        frame = _without_times(extract.frame, set(dated) - otherwise_read)
+        self.extract = replace(extract, frame=frame)
+        self._count(source_columns(columns))
         numeric = [
             name
             for name, column in columns.items()

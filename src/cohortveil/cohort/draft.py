@@ -191,8 +191,6 @@ def _without_redundant(
         profile = profiles[name]
         if name in versions:
             kept[name] = Proposal(None, "it gives the ICD version of another column")
-        elif name.startswith("__"):
-            kept[name] = Proposal(None, "names that start with __ are reserved")
         elif proposal.column == Column(role="feature") and (profile.distinct, profile.filled) == (
             1,
             rows,

@@ -53,7 +53,7 @@ _LONGEST_LABEL = 12
 
 
 def _share(matches: pl.Series) -> float:
-    return float(matches.sum()) / len(matches)
+    return float(matches.sum()) / max(len(matches), 1)
 
 
 def _are_names(values: pl.Series) -> bool:
@@ -112,6 +112,8 @@ def refuse_identifiers(cohort: Cohort) -> None:
     problems = []
     for name, field in cohort.fields.items():
         if field.column.type not in ("category", "number"):
+            continue
+        if field.column.type == "number" and _share(field.values.str.contains(r"\.")) > 0.5:
             continue
         listed = pl.Series(field.column.values or (), dtype=pl.String).implode()
         unlisted = field.values.filter(~field.values.is_in(listed))

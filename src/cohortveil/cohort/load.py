@@ -101,8 +101,6 @@ def _kept_columns(
                 f"'{name}' is the patient column, so it can't also be released or learned from. "
                 'Leave it out, or give it role = "identifier".'
             )
-        if name.startswith("__"):
-            raise InputError(f"Rename column '{name}': names that start with __ are reserved.")
     if not kept:
         raise InputError("[columns] declares no quasi, sensitive or feature column.")
     return kept

@@ -1,5 +1,6 @@
 """What every reader gives: the wanted columns of one table, and where each row came from."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
@@ -15,6 +16,8 @@ LINE = "__line"
 SAMPLE_ROWS = 60
 """The header is looked for in this many rows."""
 
+_RESERVED = re.compile(r"\*|\^.*\$|__.*")
+"""Polars takes the first two as patterns, and our own columns start with two underscores."""
 _TOTALS = ("total", "totals", "grand total", "sum", "합계", "총계", "총합계", "합 계", "계")
 
 Wanted = Collection[str] | None
@@ -41,6 +44,10 @@ def matched(header: Sequence[str], wanted: Wanted, origin: str) -> dict[str, int
         places.setdefault(header_key(name), []).append(place)
     found = {}
     for name in (name.strip() for name in header if name.strip()) if wanted is None else wanted:
+        if _RESERVED.fullmatch(name):
+            if wanted is None:
+                continue
+            raise InputError(f"Rename column '{name}'. Names like *, ^...$ and __... are reserved.")
         alike = places.get(header_key(name), [])
         alike = [place for place in alike if header[place].strip() == name] or alike
         if len(alike) > 1:

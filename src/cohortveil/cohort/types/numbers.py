@@ -38,6 +38,8 @@ def _read_with(text: pl.Expr, mark: DecimalMark) -> pl.Expr:
 def decimal_mark(text: pl.Series) -> DecimalMark | None:
     """The mark that these cells show, if they show exactly one."""
     marked = text.filter(text.str.contains("[.,]"))
+    if not marked.cast(pl.Float64, strict=False).has_nulls():
+        return None if marked.str.contains(_EITHER_WAY).all() else "."
     cells = _compact(pl.lit(marked))
     point, comma = _read_with(cells, ".").is_not_null(), _read_with(cells, ",").is_not_null()
     shown = pl.select(point=(point & ~comma).any(), comma=(comma & ~point).any()).row(0)
