@@ -43,7 +43,9 @@ def plain_auroc(training, testing):
     return roc_auc_score(testing.labels, plain.decision_function(layout.one_hot(testing)))
 
 
-@pytest.mark.parametrize("recipe", [*CORE_RECIPES, Recipe(epsilon=1, batch_size=200)])
+@pytest.mark.parametrize(
+    "recipe", [*CORE_RECIPES, Recipe(epsilon=1, batch_size=200), Recipe(epsilon=1, epochs=3)]
+)
 def test_defaults_learn_and_are_calibrated(recipe, cohort, held_back):
     model = fit(cohort, recipe, "patient", 0)
     risks = pickle.loads(pickle.dumps(model)).predict(held_back)

@@ -4,6 +4,7 @@ Neighbouring tables differ by adding or removing one unit. Every figure is an up
 """
 
 import functools
+import logging
 import math
 from collections.abc import Callable
 
@@ -22,6 +23,9 @@ _LARGEST_PLD_LOSS = 600.0
 """The PLD accountant exponentiates losses, so larger ones are left to the RDP accountant."""
 _NOISE_RANGE = (0.01, 1e9)
 
+# dp-accounting warns of each Rényi order that it has to skip, which can only loosen the bound.
+logging.getLogger("absl").addFilter(lambda note: "Excluding this order" not in note.getMessage())
+
 
 @functools.lru_cache(maxsize=1024)
 def spent_epsilon(
@@ -37,7 +41,7 @@ def spent_epsilon(
     if accountant == "rdp":
         return _renyi_epsilon(mechanisms, delta, orders)
     if all(mechanism.sampling_rate == 1 for mechanism in mechanisms):
-        return float(dp_accounting.get_epsilon_gaussian(_joint_noise(mechanisms), delta))
+        return _gaussian_epsilon(_joint_noise(mechanisms), delta)
     rough = _renyi_epsilon(mechanisms, delta, _QUICK_ORDERS)
     if rough > 10 * _LARGEST_PLD_LOSS:
         rough = _renyi_epsilon(mechanisms, delta, None)
@@ -53,7 +57,7 @@ def group_epsilon(mechanisms: Mechanisms, delta: float, size: int) -> float:
     """
     rough = size * spent_epsilon(mechanisms, delta)
     delta = _delta_left(mechanisms, delta)
-    unsampled = float(dp_accounting.get_epsilon_gaussian(_joint_noise(mechanisms) / size, delta))
+    unsampled = _gaussian_epsilon(_joint_noise(mechanisms) / size, delta)
     if all(mechanism.sampling_rate == 1 for mechanism in mechanisms):
         return unsampled
     return min(unsampled, _pld_epsilon(mechanisms, delta, size, rough, points=4_000))
@@ -94,6 +98,11 @@ def guessed_noise(single_noise: float, sampling_rate: float, steps: int) -> floa
 def single_noise(epsilon: float, delta: float) -> float:
     """The noise at which one Gaussian mechanism is exactly (epsilon, delta)-private."""
     return float(dp_accounting.get_sigma_gaussian(epsilon, delta))
+
+
+def _gaussian_epsilon(noise: float, delta: float) -> float:
+    with np.errstate(divide="ignore"):
+        return float(dp_accounting.get_epsilon_gaussian(noise, delta))
 
 
 def _delta_left(mechanisms: Mechanisms, delta: float) -> float:

@@ -152,7 +152,7 @@ def _gathered(
     count = filled = 0
     for unit in units:
         count += unit_starts[unit + 1] - unit_starts[unit]
-        filled += np.int64(row_starts[unit_starts[unit + 1]] - row_starts[unit_starts[unit]])
+        filled += int(row_starts[unit_starts[unit + 1]] - row_starts[unit_starts[unit]])
     own_dense, own_labels = (
         np.empty((count, dense.shape[1]), np.float32),
         np.empty(count, np.float32),

@@ -9,7 +9,12 @@ import polars as pl
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import type_of_target
-from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+)
 
 from cohortveil.arrays import FloatArray
 from cohortveil.cohort.load import load_cohort
@@ -66,8 +71,8 @@ class PrivateClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """`groups` gives each row's patient, for pipelines that drop the patient column."""
         y = column_or_1d(y, warn=True)
         check_consistent_length(X, y, groups)
-        if type_of_target(y, input_name="y", raise_unknown=True) != "binary":
-            raise InputError("Only binary classification is supported.")
+        if (target := type_of_target(y, input_name="y", raise_unknown=True)) != "binary":
+            raise InputError(f"Only binary classification is supported. y is {target}.")
         if self.unit not in ("patient", "record"):
             raise InputError("unit must be 'patient' or 'record'.")
         if groups is not None and self.patient is not None:
@@ -142,9 +147,8 @@ def _frame(X: Any) -> nw.DataFrame[Any]:
     if nw.dependencies.is_into_dataframe(X):
         frame: nw.DataFrame[Any] = nw.maybe_reset_index(nw.from_native(X, eager_only=True))
         return frame.rename({name: str(name) for name in frame.columns})
-    array = X.toarray() if sparse.issparse(X) else np.asarray(X)
-    if array.ndim != 2:
-        raise InputError("X must be a data frame or a 2D array. Reshape your data.")
+    array = check_array(X, accept_sparse=True, dtype=None, ensure_all_finite=False)
+    array = array.toarray() if sparse.issparse(array) else array
     columns = array.T.tolist() if array.dtype == object else array.T
     return nw.from_native(
         pl.DataFrame({f"x{index}": column for index, column in enumerate(columns)}, strict=False)

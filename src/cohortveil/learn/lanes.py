@@ -18,7 +18,7 @@ _VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
 _operation = cast(Callable[[Callable[..., Any]], Callable[..., Any]], intrinsic)
 
 
-class _Lanes(types.Type):  # type: ignore[misc]
+class _Lanes(types.Type):
     pass
 
 

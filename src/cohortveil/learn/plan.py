@@ -191,6 +191,8 @@ def _batching(recipe: Recipe, units: int) -> tuple[int, int]:
         batch_size, epochs, fewest_steps = -(-units // 8), 10, 240
     else:
         batch_size, epochs, fewest_steps = 256, 5, 300
+    if recipe.epochs:
+        batch_size = min(batch_size, -(-units * recipe.epochs // fewest_steps))
     batch_size = recipe.batch_size or batch_size
     _, steps_per_epoch = sampling(units, batch_size, 1)
     return batch_size, recipe.epochs or max(epochs, -(-fewest_steps // steps_per_epoch))
