@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,7 @@ def shared():
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
     pyspark = pytest.importorskip("pyspark.sql")
+    os.environ["PYSPARK_PYTHON"] = sys.executable
     session = (
         pyspark.SparkSession.builder.master("local[2]")
         .config("spark.driver.bindAddress", "127.0.0.1")

@@ -52,7 +52,7 @@ class Reference:
         field = cohort.fields[name]
         everyone = cohort.frame.with_columns(nw.lit(0, nw.Int64).alias(CLASS))
         whole = Spread.of(everyone, name, per_patient)
-        shares = np.bincount(whole.values, whole.shares, len(field.values))
+        shares = np.bincount(whole.values, whole.shares, len(field.values)).astype(float)
         if distance is None:
             distance = "equal" if field.numbers is None else "ordered"
         return cls(distance, shares, _ancestors(field) if distance == "hierarchical" else ())
@@ -65,7 +65,7 @@ class Reference:
         total = _equal_distance(spread, self.shares)
         for ancestors in self.levels:
             lifted = Spread.summing(spread.classes, ancestors[spread.values], spread.weights)
-            total += _equal_distance(lifted, np.bincount(ancestors, self.shares))
+            total += _equal_distance(lifted, np.bincount(ancestors, self.shares).astype(float))
         return total / (len(self.levels) + 1)
 
 
@@ -97,4 +97,5 @@ def _ordered_distance(spread: Spread, whole: FloatArray) -> FloatArray:
     end[spread.starts - 1] = len(whole)
     crossing = np.clip(np.searchsorted(curve, height), begin, end)
     between = height * (2 * crossing - begin - end) + area[begin] + area[end] - 2 * area[crossing]
-    return (area[begin[spread.starts]] + spread.summed(between)) / max(len(whole) - 1, 1)
+    total: FloatArray = area[begin[spread.starts]] + spread.summed(between)
+    return total / max(len(whole) - 1, 1)

@@ -102,5 +102,7 @@ def _with_patient_text(cohort: Cohort, derive: Callable[[str], str], target: str
     from pyspark.sql.functions import udf
 
     # Spark's own hash functions would show the key in the query plan.
-    frame: Frame = nw.from_native(cohort.frame.to_native().withColumn(target, udf(derive)(PATIENT)))
+    # Without Arrow, executors need nothing but Python.
+    derive_all = udf(derive, useArrow=False)
+    frame: Frame = nw.from_native(cohort.frame.to_native().withColumn(target, derive_all(PATIENT)))
     return frame

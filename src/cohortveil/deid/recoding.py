@@ -50,7 +50,7 @@ class Recoded:
     optimal: bool | None = None
 
     def costs(self, name: str) -> FloatArray:
-        """The cost of each of a column's labels. One that two levels share counts as the coarser."""
+        """The cost of each label. One that two levels share counts as the coarser."""
         values = self.cohort.fields[name].values
         costs = np.zeros(len(values))
         for step in self.steps[name]:

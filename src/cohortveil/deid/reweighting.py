@@ -1,5 +1,6 @@
 """Inverse-probability weights that make up for suppression."""
 
+import narwhals as nw
 import numpy as np
 import polars as pl
 
@@ -8,8 +9,6 @@ from cohortveil.deid.classes import CLASS, class_table
 from cohortveil.deid.linked import KEPT
 from cohortveil.deid.release import Release
 from cohortveil.deid.tables import RECORDS, tallied
-
-import narwhals as nw
 
 HEAVIEST = 10.0
 _SWEEPS = 50

@@ -14,10 +14,11 @@ from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.cohort.cohort import PATIENT
 from cohortveil.cohort.engines import Frame, fetched
 from cohortveil.deid.classes import CLASS
-from cohortveil.deid.tables import RECORDS, joined, tallied
+from cohortveil.deid.tables import RECORDS, joined, subtotalled, tallied
 
 _WHOLE = 232_792_560
 """One patient's weight. Whole numbers add up the same in any order, and 1 to 20 all divide it."""
+_PART, _ALL = "__part", "__all"
 
 
 @dataclass(frozen=True)
@@ -30,20 +31,23 @@ class Spread:
 
     @classmethod
     def of(cls, frame: Frame, name: str, per_patient: bool) -> "Spread":
-        cells = _patient_weights(frame, name) if per_patient else tallied(frame, CLASS, name)
-        table = fetched(cells).sort(CLASS, name)
-        return cls(*(table[column].to_numpy() for column in (CLASS, name, RECORDS)))
+        if not per_patient:
+            cells = fetched(tallied(frame, CLASS, name))
+            return cls.summing(*(cells[column].to_numpy() for column in (CLASS, name, RECORDS)))
+        held = subtotalled(frame, (CLASS, PATIENT), name, _ALL).rename({RECORDS: _PART})
+        cells = fetched(tallied(held, CLASS, name, _PART, _ALL))
+        weights = cells[_PART] * _WHOLE // cells[_ALL] * cells[RECORDS]
+        return cls.summing(cells[CLASS].to_numpy(), cells[name].to_numpy(), weights.to_numpy())
 
     @classmethod
     def summing(cls, keys: IntArray, values: IntArray, weights: IntArray) -> "Spread":
         """From cells in any order, of which several may have the same class and value."""
-        width = int(values.max()) + 1
-        cells = keys.astype(np.int64) * width + values
-        if not (cells[1:] > cells[:-1]).all():
-            cells, places = np.unique(cells, return_inverse=True)
-            weights = np.bincount(places, weights).astype(np.int64)
-            keys, values = np.divmod(cells, width)
-        return cls(keys, values, weights)
+        steps = np.diff(keys, prepend=-1), np.diff(values, prepend=-1)
+        if ((steps[0] < 0) | ((steps[0] == 0) & (steps[1] < 0))).any():
+            order = np.lexsort((values, keys))
+            return cls.summing(keys[order], values[order], weights[order])
+        firsts = np.flatnonzero(steps[0] | steps[1])
+        return cls(keys[firsts], values[firsts], np.add.reduceat(weights, firsts, dtype=np.int64))
 
     @cached_property
     def starts(self) -> IntArray:
@@ -66,13 +70,6 @@ class Spread:
 
     def summed(self, cells: FloatArray | IntArray) -> FloatArray:
         return np.bincount(self.classes, cells).astype(np.float64, copy=False)
-
-
-def _patient_weights(frame: Frame, name: str) -> Frame:
-    held = tallied(frame, CLASS, PATIENT, name)
-    share = nw.col(RECORDS) * _WHOLE // nw.col(RECORDS).sum().over(CLASS, PATIENT)
-    weights = held.with_columns(share.cast(nw.Int64).alias(RECORDS))
-    return weights.group_by(CLASS, name).agg(nw.col(RECORDS).sum())
 
 
 def distinct_values(

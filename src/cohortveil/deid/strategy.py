@@ -55,8 +55,8 @@ def _criteria(key: str) -> BeforeValidator:
 
 
 class Strategy(Settings):
-    generalize: dict[str, Level] = {}
-    group_rare: dict[str, Count] = {}
+    generalize: dict[str, Level] = Field(default_factory=dict)
+    group_rare: dict[str, Count] = Field(default_factory=dict)
     k: Count = 1
     l_diversity: Annotated[tuple[LDiversity, ...], _criteria("l")] = ()
     t_closeness: Annotated[tuple[TCloseness, ...], _criteria("t")] = ()
@@ -64,9 +64,9 @@ class Strategy(Settings):
 
     search: Literal["global", "local"] | None = None
     objective: Objective = "loss"
-    weights: dict[str, Annotated[float, Field(gt=0)]] = {}
-    min_level: dict[str, Level] = {}
-    max_level: dict[str, Level] = {}
+    weights: dict[str, Annotated[float, Field(gt=0)]] = Field(default_factory=dict)
+    min_level: dict[str, Level] = Field(default_factory=dict)
+    max_level: dict[str, Level] = Field(default_factory=dict)
     time_limit: float = Field(default=30, gt=0)
 
     link_records: bool = False

@@ -17,13 +17,27 @@ _PRIMES = (2_147_483_647, 2_147_483_629)
 
 
 def tallied(frame: Frame, *names: str) -> Frame:
-    """The distinct rows of some columns, none of them negative, with `RECORDS`."""
+    """The distinct rows of columns that are never negative, with `RECORDS`. Sorted, in memory."""
     if isinstance(frame, nw.DataFrame) and len(frame):
         columns = [fetched(frame)[name] for name in names]
         widths = [cast(int, column.max()).bit_length() for column in columns]
         if sum(widths) < 64:
             return nw.from_native(_tallied_by_sorting(columns, widths))
-    return frame.group_by(*names).agg(nw.len().cast(nw.Int64).alias(RECORDS))
+    counts = frame.group_by(*names).agg(nw.len().cast(nw.Int64).alias(RECORDS))
+    return counts.sort(*names) if isinstance(counts, nw.DataFrame) else counts
+
+
+def subtotalled(frame: Frame, groups: Sequence[str], name: str, total: str) -> Frame:
+    """The tally of a column within groups, with each group's records beside it."""
+    counts = tallied(frame, *groups, name)
+    if not isinstance(counts, nw.DataFrame) or not len(counts):
+        return counts.with_columns(nw.col(RECORDS).sum().over(*groups).alias(total))
+    table = fetched(counts)
+    changes = [np.diff(table[group].to_numpy(), prepend=-1) != 0 for group in groups]
+    starts = np.flatnonzero(np.logical_or.reduce(changes))
+    totals = np.add.reduceat(table[RECORDS].to_numpy(), starts)
+    lengths = np.diff(starts, append=table.height)
+    return nw.from_native(table.with_columns(pl.Series(total, totals.repeat(lengths))))
 
 
 def _tallied_by_sorting(columns: Sequence[pl.Series], widths: Sequence[int]) -> pl.DataFrame:

@@ -1,7 +1,8 @@
-"""A release as rows and as files. Every way out shuffles the rows and counts them again."""
+"""A release as rows and as files."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
@@ -20,92 +21,94 @@ from cohortveil.deid.release import Release
 from cohortveil.deid.reweighting import class_weights
 from cohortveil.deid.tables import joined, shuffled
 from cohortveil.errors import InputError
+from cohortveil.output import FileWriter, FolderWriter, Writer
 
 Format = Literal["csv", "parquet", "xlsx"]
 
 SHEET_ROWS = 1_048_575
 SHEET_CELL = 32_767
 
-_FORMULA = r"^[=+\-@\t\r＝＋－＠]"
+_FORMULA = r"^[=+\-@\t\r\uff1d\uff0b\uff0d\uff20]"  # the last four are full-width
 # A spreadsheet has nothing to run in a number, or in signs alone such as a dipstick's "++".
 _HARMLESS = r"^(?:[+-]?[0-9]*[.,]?[0-9]+(?:[eE][+-]?[0-9]+)?|[+\-/]+)$"
 
 
-def released_frame(release: Release) -> Any:
-    """The released rows as a Polars frame, or as a Spark frame if the source is on Spark."""
-    return _labelled(release, _final_rows(release), _typed).to_native()
+@dataclass(frozen=True, eq=False)
+class FinalRows:
+    """The kept records, still as codes. A frame and a file made from them hold the same rows."""
 
+    release: Release
+    codes: Frame
 
-def release_writer(release: Release, form: Format, folder: Path) -> Callable[[BinaryIO], None]:
-    """Check a release that is in memory, and give the function that writes it."""
-    check_key_is_outside(release.strategy.key_file, folder)
-    if form == "xlsx":
-        _check_fits_a_sheet(release)
-    table = fetched(_rows_to_write(release, form))
+    @classmethod
+    def of(cls, release: Release) -> "FinalRows":
+        """Shuffle the rows, and count them again."""
+        refuse_identifiers(release.released)
+        rows = release.marked.filter(nw.col(KEPT))
+        pseudonym, weight = added_columns(release)
+        if weight:
+            rows = joined(rows, class_weights(release, weight), CLASS)
+        if pseudonym:
+            key = read_key(release.strategy.key_file)
+            rows = with_pseudonyms(replace(release.cohort, frame=rows), key, pseudonym)
+        rows = shuffled(rows.drop(CLASS, KEPT))
+        if not release.requirement.is_met(replace(release.cohort, frame=rows)):
+            raise InputError("The final rows break the strategy's criteria, so none is released.")
+        return cls(release, rows)
 
-    def write(file: BinaryIO) -> None:
-        if form == "parquet":
-            table.write_parquet(file)
-        elif form == "xlsx":
-            _write_sheet(table, file)
+    def frame(self) -> Any:
+        """A Polars frame, or a Spark frame if the source is on Spark."""
+        return self._labelled(_typed).to_native()
+
+    def writer(self, form: Format, folder: Path) -> Writer:
+        check_key_is_outside(self.release.strategy.key_file, folder)
+        if form == "csv":
+            rows = self._labelled(lambda field: _as_inert_text(field.values))
+            names = _as_inert_text(pl.Series(rows.columns))
+            rows = rows.rename(dict(zip(rows.columns, names, strict=True)))
         else:
-            # A row of nothing but missing values would otherwise be taken for a blank line.
-            is_blank = table.select(pl.all_horizontal(pl.all().is_null()).any()).item()
-            table.write_csv(file, null_value='""' if is_blank else "")
+            rows = self._labelled(_typed)
+        if self.release.cohort.in_memory:
+            return _file_writer(fetched(rows), form)
+        return _folder_writer(rows.to_native(), form)
 
-    return write
+    def _labelled(self, spell: Callable[[Field], pl.Series]) -> Frame:
+        lookups = {}
+        for name, field in self.release.cohort.fields.items():
+            # A text column shares one buffer of labels, which must hold none that were suppressed.
+            used = set(fetched(self.codes.select(name).unique())[name])
+            labels = [label if code in used else None for code, label in enumerate(field.values)]
+            values = pl.Series(labels, dtype=pl.String)
+            lookups[name] = by_code(name, spell(replace(field, values=values)))
+        pseudonym, weight = added_columns(self.release)
+        return mapped(self.codes, lookups).select(filter(None, (pseudonym, *lookups, weight)))
 
 
-def folder_writer(release: Release, form: Format, folder: Path) -> Callable[[Path], None]:
-    """Check a release that is on Spark, and give the function that writes its parts."""
-    check_key_is_outside(release.strategy.key_file, folder)
+def _file_writer(table: pl.DataFrame, form: Format) -> FileWriter:
+    if form == "parquet":
+        return table.write_parquet
+    # A record of nothing but missing values must not be taken for a blank row.
+    has_blank = table.select(pl.all_horizontal(pl.all().is_null()).any()).item()
+    if form == "csv":
+        return partial(table.write_csv, null_value='""' if has_blank else "")
+    lengths = (column.str.len_chars() for column in table if column.dtype == pl.String)
+    for problem, is_present in {
+        f"more than {SHEET_ROWS:,} records": table.height > SHEET_ROWS,
+        "text this long": any((length > SHEET_CELL).any() for length in lengths),
+        "a record in which every value is missing": has_blank,
+    }.items():
+        if is_present:
+            raise InputError(f"An xlsx sheet can't hold {problem}. Write CSV or Parquet.")
+    return partial(_write_sheet, table)
+
+
+def _folder_writer(spark_frame: Any, form: Format) -> FolderWriter:
     if form == "xlsx":
         raise InputError("Spark writes CSV or Parquet, not xlsx.")
-    writer = _rows_to_write(release, form).to_native().write.format(form)
+    writer = spark_frame.write.format(form)
     if form == "csv":
         writer = writer.options(header=True, escape='"', nullValue='""')
-
-    def write(path: Path) -> None:
-        writer.save(str(path.absolute()))
-
-    return write
-
-
-def _rows_to_write(release: Release, form: Format) -> Frame:
-    rows = _final_rows(release)
-    if form != "csv":
-        return _labelled(release, rows, _typed)
-    rows = _labelled(release, rows, lambda field: _as_inert_text(field.values))
-    return rows.rename(
-        dict(zip(rows.columns, _as_inert_text(pl.Series(rows.columns)), strict=True))
-    )
-
-
-def _final_rows(release: Release) -> Frame:
-    """The kept records, still as codes, shuffled and then counted again."""
-    refuse_identifiers(release.released)
-    rows = release.marked.filter(nw.col(KEPT))
-    pseudonym, weight = added_columns(release)
-    if weight:
-        rows = joined(rows, class_weights(release, weight), CLASS)
-    if pseudonym:
-        key = read_key(release.strategy.key_file)
-        rows = with_pseudonyms(replace(release.cohort, frame=rows), key, pseudonym)
-    rows = shuffled(rows.drop(CLASS, KEPT))
-    if not release.requirement.is_met(replace(release.cohort, frame=rows)):
-        raise InputError("The final rows break the strategy's criteria, so nothing is released.")
-    return rows
-
-
-def _labelled(release: Release, rows: Frame, spell: Callable[[Field], pl.Series]) -> Frame:
-    lookups = {}
-    for name, field in release.cohort.fields.items():
-        # Text columns share one buffer of labels, which must not hold any that were suppressed.
-        used = set(fetched(rows.select(name).unique())[name])
-        labels = [label if code in used else None for code, label in enumerate(field.values)]
-        lookups[name] = by_code(name, spell(replace(field, values=pl.Series(labels, dtype=str))))
-    pseudonym, weight = added_columns(release)
-    return mapped(rows, lookups).select(name for name in (pseudonym, *lookups, weight) if name)
+    return FolderWriter(lambda path: writer.save(str(path.absolute())))
 
 
 def _typed(field: Field) -> pl.Series:
@@ -123,14 +126,6 @@ def _as_inert_text(labels: pl.Series) -> pl.Series:
     """CSV has no types, so an apostrophe keeps a spreadsheet from running a cell."""
     runs = labels.str.contains(_FORMULA) & ~labels.str.contains(_HARMLESS)
     return ("'" + labels).zip_with(runs.fill_null(False), labels)
-
-
-def _check_fits_a_sheet(release: Release) -> None:
-    if release.source_records - release.suppressed_records > SHEET_ROWS:
-        raise InputError(f"An xlsx sheet holds {SHEET_ROWS:,} records. Write CSV or Parquet.")
-    for name, field in release.cohort.fields.items():
-        if (field.values.str.len_chars() > SHEET_CELL).any():
-            raise InputError(f"Column '{name}' has text too long for xlsx. Write CSV or Parquet.")
 
 
 def _write_sheet(table: pl.DataFrame, file: BinaryIO) -> None:

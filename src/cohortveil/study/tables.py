@@ -1,17 +1,14 @@
 """The jobs on the table alone: `risk` and `deidentify`."""
 
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 from cohortveil.deid.dictionary import data_dictionary
 from cohortveil.deid.measures import measure_release, measure_source
 from cohortveil.deid.release import Release, apply_strategy
-from cohortveil.deid.writing import folder_writer, release_writer, released_frame
+from cohortveil.deid.writing import FinalRows, Format
 from cohortveil.errors import InputError
 from cohortveil.findings import SOURCE, Findings
-from cohortveil.output import FolderWriter, Writer
 from cohortveil.study.choice import choose
 from cohortveil.study.extract import Extract, JobOutput
 from cohortveil.study.limits import all_met, gate
@@ -29,7 +26,7 @@ def assess_risk(extract: Extract) -> JobOutput:
     return JobOutput(findings, {"reusable": reusable})
 
 
-def release_table(extract: Extract, name: str, format: Any, out: Path | None) -> JobOutput:
+def release_table(extract: Extract, name: str, format: Format, out: Path | None) -> JobOutput:
     extract.workers.progress("De-identifying", 0, 1)
     release, findings = _release(extract, name)
     findings = gate(findings, extract.study.limits)
@@ -41,15 +38,10 @@ def release_table(extract: Extract, name: str, format: Any, out: Path | None) ->
     }
     if not all_met(findings):
         return JobOutput(findings, notes)
-    writers: dict[str, Writer] = {}
-    if out is not None:
-        with extract.meter.stage("recount"):
-            writers[f"released.{format}"] = (
-                release_writer(release, format, out)
-                if extract.cohort.in_memory
-                else FolderWriter(folder_writer(release, format, out))
-            )
-    return JobOutput(findings, notes, writers, table=partial(released_frame, release))
+    with extract.meter.stage("recount"):
+        rows = FinalRows.of(release)
+        writers = {} if out is None else {f"released.{format}": rows.writer(format, out)}
+    return JobOutput(findings, notes, writers, table=rows.frame)
 
 
 def measure_as_it_is(extract: Extract) -> Findings:

@@ -49,6 +49,6 @@ def history_measures(frame: Frame, patients: int, linked: bool) -> Iterator[Meas
         bounds[str(size)] = (least, least)
     for known, (low, high) in {**bounds, "all": (most, most)}.items():
         for metric, scale in (("singled_out_patients", 1), ("singled_out_share", 1 / patients)):
-            figure = (low * scale,) if low == high else (None, low * scale, high * scale)
+            figure = (low * scale, None, None) if low == high else (None, low * scale, high * scale)
             details = {"known": known, "linked": linked}
             yield Measure(ANALYSIS, metric, *figure, method="history", details=details)

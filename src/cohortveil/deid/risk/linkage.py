@@ -153,8 +153,8 @@ def _comparison(name: str, left: pl.DataFrame, right: pl.DataFrame, errors: floa
         table.select(name).explode(name).group_by(name).len() for table in (left, right)
     )
     both = ours.join(theirs, name).cast(pl.Float64)
-    chance = (both["len"] * both["len_right"]).sum() / (left.height * right.height)
-    chance = float(np.clip(chance, 1e-9, 1 - 1e-9))
+    agreeing = float((both["len"] * both["len_right"]).sum())
+    chance = float(np.clip(agreeing / (left.height * right.height), 1e-9, 1 - 1e-9))
     # A wrong value can still fall under the right label.
     missed = min(errors, 0.5) * (1 - chance)
     return ArrayIntersectAtSizes(name, 1).configure(

@@ -18,7 +18,7 @@ OUTSIDE, RELEASED = "__outside", "__released"
 
 
 def load_outside(path: Path, cohort: Cohort, source: Source) -> Cohort:
-    """Whichever of the study's quasi-identifiers the table has, and the patient id if it has that."""
+    """Whichever of the study's quasi-identifiers and patient id the table has."""
     columns = {name: cohort.fields[name].column for name in cohort.named("quasi")}
     table = source.spelling().model_copy(update={"path": path, "exact_ids": source.exact_ids})
     ids = [cohort.patient_column] if cohort.patient_column else []

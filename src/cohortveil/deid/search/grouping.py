@@ -11,8 +11,13 @@ import numpy as np
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.kernels import kernel
 
+Index = int | np.int64
+"""Callers cast to int64, so that each kernel is compiled for one type only."""
+
 NONE = -1
 _GAIN = 1e-9
+WIDE = 40
+"""A tuple that is worth a window this wide trades even if its group is no narrower without it."""
 
 # Nothing here allocates, and counting references to so many arrays would take most of the time.
 _kernel = kernel(_nrt=False)
@@ -55,10 +60,10 @@ class Groups(NamedTuple):
 def _box_cost(
     space: Space,
     groups: Groups,
-    box: int,
+    box: Index,
     lows: IntArray,
     highs: IntArray,
-    other: int,
+    other: Index,
     limit: float,
 ) -> float:
     """The cost per record of two boxes together, or anything above the limit if that is passed."""
@@ -80,7 +85,7 @@ def _box_cost(
 
 @_kernel
 def _measure(
-    space: Space, groups: Groups, group: int, without: int, extra: int, box: int
+    space: Space, groups: Groups, group: Index, without: Index, extra: Index, box: Index
 ) -> tuple[float, bool]:
     """Put the box of a group, less one tuple and plus another, in a row of `low` and `high`.
 
@@ -112,7 +117,7 @@ def _measure(
 
 
 @_kernel
-def _move(space: Space, groups: Groups, item: int, target: int) -> None:
+def _move(space: Space, groups: Groups, item: Index, target: Index) -> None:
     source = groups.of[item]
     if groups.first[source] == item:
         groups.first[source] = groups.following[item]
@@ -128,7 +133,7 @@ def _move(space: Space, groups: Groups, item: int, target: int) -> None:
 
 
 @_kernel
-def _refresh(space: Space, groups: Groups, group: int) -> bool:
+def _refresh(space: Space, groups: Groups, group: Index) -> bool:
     none = np.int64(NONE)
     groups.cost[group], valid = _measure(space, groups, group, none, none, group)
     return valid
@@ -141,7 +146,7 @@ def start(space: Space, groups: Groups, failing: BoolArray) -> None:
 
 
 @_kernel
-def _can_spare(space: Space, groups: Groups, item: int) -> bool:
+def _can_spare(space: Space, groups: Groups, item: Index) -> bool:
     own, scratch = np.int64(groups.of[item]), len(space.atoms)
     if groups.records[own] - space.records[item] < space.k:
         return False
@@ -234,8 +239,8 @@ def attach(
 
 @_kernel
 def _cheapest_host(
-    space: Space, groups: Groups, item: int, near: IntArray, limit: float
-) -> tuple[int, float]:
+    space: Space, groups: Groups, item: Index, near: IntArray, limit: float
+) -> tuple[Index, float]:
     """The other group that a tuple could join at the least added cost, if that is below a limit."""
     host, atoms = np.int64(NONE), space.atoms
     for other in near:
@@ -253,8 +258,8 @@ def _cheapest_host(
 
 
 @_kernel
-def _disband(space: Space, groups: Groups, group: int, near: IntArray) -> bool:
-    """Send each of a group's tuples to another group, if all that adds less than the group costs."""
+def _disband(space: Space, groups: Groups, group: Index, near: IntArray) -> bool:
+    """Send each tuple to another group, if all that adds less than their own group costs."""
     allowance, moved = groups.records[group] * groups.cost[group] - _GAIN, 0
     while groups.first[group] != NONE:
         item = np.int64(groups.first[group])
@@ -272,7 +277,7 @@ def _disband(space: Space, groups: Groups, group: int, near: IntArray) -> bool:
 
 
 @_kernel
-def trade(space: Space, groups: Groups, order: IntArray, window: int, slack: float) -> None:
+def trade(space: Space, groups: Groups, order: IntArray, windows: IntArray, slack: float) -> None:
     """Take each tuple out of its group where that lowers the total cost.
 
     It joins another group, and if its own needs a stand-in, a neighbour takes its place. A trade
@@ -285,13 +290,13 @@ def trade(space: Space, groups: Groups, order: IntArray, window: int, slack: flo
         own, length = np.int64(groups.of[item]), space.records[item]
         if records[own] == length or groups.cost[own] == 0:
             continue
-        near = order[max(place - window, 0) : place + window + 1]
+        near = order[max(place - windows[place], 0) : place + windows[place] + 1]
         if groups.first[own] == item and _disband(space, groups, own, near):
             continue
         rest_cost, can_spare = _measure(space, groups, own, item, none, rest)
-        before, left = records[own] * groups.cost[own], records[own] - length
-        if rest_cost > groups.cost[own] - _GAIN and not can_spare:
+        if rest_cost > groups.cost[own] - _GAIN and not can_spare and windows[place] < WIDE:
             continue
+        before, left = records[own] * groups.cost[own], records[own] - length
         saving = before - left * rest_cost
         host, added = _cheapest_host(space, groups, item, near, saving + slack)
         target, partner, most = none, none, _GAIN - slack

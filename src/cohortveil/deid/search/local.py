@@ -23,11 +23,11 @@ from cohortveil.deid.search import grouping
 from cohortveil.deid.search.space import Ladder, Tuples, merges
 from cohortveil.deid.tables import joined
 
-GATHERING_PAIRS, TRADING_PAIRS = 1_000_000, 3_000_000
+PAIRS = 1_000_000
 """About how many pairs of neighbours one pass looks at."""
-RISING_LIMITS = np.geomspace(0.01, 1, 45)
+RISING_LIMITS = np.geomspace(0.02, 1, 45)
 """The last is the cost of suppressing a record, so nothing dearer is done without need."""
-FALLING_SLACKS = np.linspace(0.35, -0.05, 20).clip(0)
+FALLING_SLACKS = np.linspace(0.3, -0.05, 25).clip(0)
 """What a trade may lose, as a share of the mean cost of a record."""
 
 
@@ -92,8 +92,10 @@ class _LocalSearch:
             if time.monotonic() < deadline:
                 order = next(self._orders)
                 order = order[~self._failing[order]]
-                window = self._window(len(order), TRADING_PAIRS)
-                grouping.trade(self._space, self._groups, order, window, slack)
+                # The dearer a group, the more it has to gain and the farther its partners lie.
+                need = self._groups.cost[self._groups.of[order]] ** 2
+                windows = (need * (PAIRS / 2 / (need.sum() or 1))).astype(np.int64)
+                grouping.trade(self._space, self._groups, order, windows + 4, slack)
 
     def protect(self, requirement: Requirement, budget: int) -> None:
         """Merging can break a group that passed, so all are tested again after every pass."""
@@ -109,7 +111,7 @@ class _LocalSearch:
                     return
                 before = np.count_nonzero(self._groups.records)
                 self._attach(next(self._orders), limit, to_failing=True)
-                merged = np.count_nonzero(self._groups.records) < before
+                merged = bool(np.count_nonzero(self._groups.records) < before)
 
     def applied(self, cohort: Cohort) -> Cohort:
         """The cohort with each record's quasi-identifiers at the levels of its group."""
@@ -137,21 +139,21 @@ class _LocalSearch:
         space, groups, order = self._space, self._groups, next(self._orders)
         is_spare = groups.records[groups.of] - space.records >= space.k
         free = order[(self._failing | is_spare)[order]]
-        window = self._window(int(self._failing.sum()), GATHERING_PAIRS)
+        window = self._window()
         grouping.form(space, groups, self._failing, free, window, limit)
         self._attach(order, limit, to_failing=False)
 
     def _attach(self, order: IntArray, limit: float, to_failing: bool) -> None:
         order = order[self._groups.records[order] > 0]
-        window = self._window(int(self._failing.sum()), GATHERING_PAIRS)
+        window = self._window()
         grouping.attach(self._space, self._groups, self._failing, order, window, limit, to_failing)
 
     def _failing_records(self) -> int:
         return int(self._groups.records[self._failing].sum())
 
-    def _window(self, seekers: int, pairs: int) -> int:
-        """How many neighbours to look at on each side."""
-        widest = max(pairs // (2 * seekers + 1), 8 + 2 * self._space.k)
+    def _window(self) -> int:
+        """How many neighbours each failing group looks at on each side."""
+        widest = max(PAIRS // (2 * int(self._failing.sum()) + 1), 8 + 2 * self._space.k)
         return min(widest, len(self._failing))
 
 

@@ -162,9 +162,9 @@ class GlobalSearch:
         return loss(costs / self._records, self._goal.weights)
 
     def _rank(self, scores: Scores) -> tuple[float, ...]:
-        """Rounded, so that of two equal scores the first found wins on every machine."""
-        rounded = round(scores.loss, 12)
-        return (rounded,) if self._goal.objective == "loss" else (scores.discernibility, rounded)
+        """The other score breaks ties, which rounding makes the same on every machine."""
+        rank = (round(scores.loss, 12), scores.discernibility)
+        return rank if self._goal.objective == "loss" else rank[::-1]
 
     def _judge(self, node: _Node) -> None:
         scores = self._goal.trial(node.levels) if self._goal.trial else self._scores(node)
@@ -197,7 +197,7 @@ def _rows(tuples: Tuples) -> IntArray:
 def _suffixes(atoms: IntArray) -> list[IntArray]:
     """For each column, a number that tuples share if they agree on all the columns after it."""
     differs = np.zeros(atoms.shape[1], bool)
-    suffixes = []
+    suffixes: list[IntArray] = []
     for column in atoms[::-1]:
         suffixes.append(np.cumsum(differs, dtype=np.int32))
         differs[1:] |= column[1:] != column[:-1]
