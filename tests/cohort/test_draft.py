@@ -64,6 +64,112 @@ def test_columns_whose_names_say_nothing(records):
     ]
 
 
+def test_a_measurement_is_not_taken_for_the_patient(records):
+    by_sex = pl.col("age") + pl.when(sex="F").then(0.25).otherwise(0.5)
+    nearly_all_women = pl.when(pl.int_range(pl.len()) > 0).then(pl.lit("F")).otherwise(pl.lit("M"))
+    for table in records.select("sex", egfr=by_sex), records.select(sex=nearly_all_women, kg="age"):
+        assert "patient" not in tomllib.loads(draft_study(table))["data"]
+
+
+@pytest.fixture(scope="module")
+def visits(records):
+    """Visits whose `key` is a plain number for each patient."""
+    key = pl.col("patient_id").rank("dense")
+    return records.select("sex", "age", "visit_type", key=key, visit=pl.int_range(pl.len()) + 1)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"visit": "Id", "key": "Code", "age": "AgeAtVisit"},
+        {"key": "Patientennummer", "visit_type": "Art"},
+        {"visit_type": "event", "key": "record_id"},
+        {"visit_type": "event", "key": "RID", "sex": "PTGENDER"},
+        {"visit": "subject_no", "key": "x", "sex": "sex"},
+    ],
+)
+def test_the_patient_column_under_other_names(visits, columns):
+    _, study, _ = drafted(visits.select(*columns).rename(columns))
+    assert study["data"]["patient"] == columns["key"]
+
+
+def test_columns_that_only_sound_like_the_patient(visits):
+    row = pl.col("visit")
+    decoys = {"member": row % 2, "PT": row % 40 / 10 + 0.05, "hospital_number": row % 7}
+    assert "patient" not in drafted(visits.select("sex", **decoys))[1]["data"]
+    assert drafted(visits.select(patient_id="key", **decoys))[1]["data"]["patient"] == "patient_id"
+
+
+def test_mistyped_sexes_do_not_make_the_stay_the_patient(visits):
+    stays = visits.with_columns(
+        sex=pl.when(pl.col("visit") % 25 > 0).then("sex").otherwise(pl.lit("F"))
+    )
+    table = pl.concat([stays.select("visit", "sex", patient_id="key")] * 2)
+    assert drafted(table)[1]["data"]["patient"] == "patient_id"
+
+
+def test_a_few_patients_with_many_records_are_not_many_patients(visits):
+    study = tomllib.loads(draft_study(visits.select("visit_type", Subject=pl.col("key") % 8)))
+    assert study["data"]["patient"] == "Subject"
+
+
+def test_mostly_blank_patient_ids_stop_the_study(visits):
+    with pytest.raises(InputError, match="patient id is blank"):
+        drafted(visits.select("sex", mrn=pl.when(pl.col("visit") % 3 == 0).then("key")))
+
+
+def test_the_patient_in_a_pandas_index(visits):
+    table = visits.select("sex", mrn="key").to_pandas().set_index("mrn")
+    assert drafted(table)[1]["data"]["patient"] == "mrn"
+
+
+def test_what_would_give_back_an_id_or_a_quasi_identifier_is_not_released(records):
+    table = records.with_row_index().filter(pl.col("patient_id").rank("dense") <= 60)
+    row, key, day = pl.col("index"), pl.col("patient_id").rank("dense"), pl.col("visit_date")
+    chapter = pl.col("diagnosis").str.head(1)
+    table = pl.concat([table] * 5).select(
+        "patient_id",
+        icd10=chapter + "10",
+        title=chapter.str.to_lowercase() + " disorders",
+        alias=pl.format("x{}", key * 7),
+        Consultant=pl.format("{}", row % 4),
+        seen_by=pl.format("Dr {}", (row % 3).replace_strict({0: "Lund", 1: "Berg", 2: "Oka"})),
+        day_of_birth=key % 9 + 1,
+        op=day.cast(int) + 25_569,
+        seen=day.dt.to_string("%b-%y"),
+        lives=pl.when(pl.int_range(pl.len()) < 4).then(pl.format("with {}", "index")).otherwise(0),
+        pulse=row % 50 + 55,
+    )
+    text, _, kinds = drafted(table)
+    assert {name for name in kinds if kinds[name] != "identifier"} == {"icd10", "pulse"}
+    assert "# seen: dates with two-digit years" in text
+
+
+def test_a_birth_date_is_hidden_whatever_its_name(records):
+    table = records.select(
+        "visit_date", d0=pl.col("visit_date") - pl.duration(weeks=pl.col("age") * 52)
+    )
+    levels = drafted(table)[1]["strategies"]["coarse"]["generalize"]
+    assert levels == {"visit_date": "quarter", "d0": "hidden"}
+
+
+def test_measurements_stay_features(records):
+    row = pl.int_range(pl.len())
+    table = records.select(
+        "sex",
+        potassium=pl.when(row % 9 > 0)
+        .then((row % 30 / 10).cast(str))
+        .otherwise(pl.lit("hemolysed")),
+        body_mass_index=row % 200 / 10 + 17,
+        days_since_diagnosis=row % 700 + 100,
+        cost=row * 37 + 1001,
+    )
+    text, study, kinds = drafted(table)
+    assert kinds == dict.fromkeys(table.columns, "feature number") | {"sex": "quasi category"}
+    assert study["columns"]["potassium"]["words_missing"]
+    assert "hemolysed" not in text
+
+
 def test_a_korean_export(records, saved):
     number = pl.col("patient_id").str.slice(3)
     born = pl.date(1930 + number.cast(int) % 80, 3, 14)
@@ -137,6 +243,8 @@ def test_faults_in_what_init_is_given(records, saved):
         draft_study(records, "readmited")
     with pytest.raises(InputError, match="looks like a record"):
         draft_study(saved(records.head(50).write_csv(include_header=False)))
+    with pytest.raises(InputError, match="looks like a record"):
+        draft_study(saved("P17,Tove Berg\nP18,Ida Lund\nP19,Ben Oka\n"))
 
 
 def test_physionet(shared):

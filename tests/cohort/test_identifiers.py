@@ -33,6 +33,8 @@ def release(load):
         ("x", ["Smith, Ann", "John Okafor", "Mary Lund", "Tove Berg"], "names"),
         ("last_name", ["Okafor", "Lund", "Berg"], "names"),
         ("x", ["12 Elm Street", "9 Oak Ave", "100 Main St, Boston"], "addresses"),
+        ("x", ["Dr Okafor", "Prof. Lund", "Ms Berg"], "names"),
+        ("patient_id", [f"A{number % 30}" for number in range(90)], "record numbers"),
         ("mrn", [f"A{number}" for number in range(30)], "record numbers"),
         (
             "x",

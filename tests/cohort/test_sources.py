@@ -217,3 +217,39 @@ def test_a_sheet_with_a_far_cell_is_refused(read, tmp_path):
         sheet.write("XFD1048576", "x")
     with pytest.raises(InputError, match="stray cells"):
         read(tmp_path / "far.xlsx")
+
+
+def test_sheets_with_the_same_columns_are_not_half_read(read, tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "years.xlsx") as book:
+        for year in ("2019", "2020"):
+            TYPED.write_excel(book, year)
+    with pytest.raises(InputError, match="Several sheets"):
+        read(tmp_path / "years.xlsx")
+    assert read(tmp_path / "years.xlsx", member="2020") == EXPECTED
+
+
+def test_no_message_repeats_a_url_or_files_named_for_patients(read, saved):
+    many = saved(zipped(**{f"secret{number}": CLEAN for number in range(11)}), "many.zip")
+    for data, cause in ("postgresql://ann:secret@/ehr", "not a URL"), (many, "11 files"):
+        with pytest.raises(InputError, match=cause) as error:
+            read(data)
+        assert "secret" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("\n12,", "\nNULL,", "line 3 .* patient id is blank"),
+        ("\n7,", "\n\uff17,", "line 2 .* full-width"),
+        (",,0", ",,NA", "line 3 .* outcome is blank"),
+    ],
+)
+def test_cells_that_would_miscount_patients_or_outcomes(read, saved, old, new, cause):
+    with pytest.raises(InputError, match=cause):
+        read(saved(CLEAN.replace(old, new, 1)))
+
+
+def test_yes_is_y(load, saved):
+    outcome = {"column": "dead", "positive": "Y"}
+    cohort = load(saved("x,dead\na,Y\nb,yes\nc,No\n"), {"x": "category"}, outcome)
+    assert cohort.labels.tolist() == [True, True, False]

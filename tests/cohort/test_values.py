@@ -226,6 +226,17 @@ def test_an_unreadable_cell_is_located_but_not_quoted(load, saved, kind, good, b
     assert bad not in str(error.value)
 
 
+def test_words_can_be_missing_but_a_misspelled_number_cannot(labels):
+    lab = {"type": "number", "words_missing": True}
+    assert labels(["4.1", "hemolysed", "용혈", "<0.1"], lab) == ["4.1", None, None, "<0.1"]
+    with pytest.raises(InputError, match="expected a number"):
+        labels(["4.1", "7 mg"], lab)
+
+
+def test_width_and_padding_make_no_new_category(labels):
+    assert labels(["ICU", "ICU", "\uff29\uff23\uff35", "ICU\0\0"], "category") == ["ICU"] * 4
+
+
 def test_missing_markers_of_one_column_leave_the_others_alone(load, decoded):
     table = pl.DataFrame({"score": ["-1.0", "?"], "excess": ["-1", "?"]})
     columns = {"score": {"type": "number", "missing": [-1]}, "excess": "number"}

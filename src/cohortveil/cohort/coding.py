@@ -12,7 +12,7 @@ from cohortveil.cohort.engines import Frame, Lookup, count, counted, mapped
 from cohortveil.cohort.extract import Extract
 from cohortveil.cohort.hierarchy import Hierarchy, as_in_hierarchy, read_hierarchy
 from cohortveil.cohort.schema import Column, ColumnType, Source
-from cohortveil.cohort.spelling import HIDDEN_LABEL, among, present_text
+from cohortveil.cohort.spelling import HIDDEN_LABEL, NO_VALUE, among, are_words, present_text
 from cohortveil.cohort.types import dates, numbers
 from cohortveil.cohort.types.diagnoses import version_prefixes
 from cohortveil.cohort.values import (
@@ -24,9 +24,6 @@ from cohortveil.cohort.values import (
     positions,
 )
 from cohortveil.errors import InputError
-
-_NO_VALUE = ("NA", "N/A", "NaN", "NaT", "NULL", "\\N", "#N/A", "#DIV/0!", "#VALUE!", "#NULL!")
-"""What R, databases and spreadsheets write for no value. Only in a category can it be one."""
 
 
 def source_columns(columns: Mapping[str, Column]) -> list[str]:
@@ -95,6 +92,7 @@ class _Reading:
             lambda: source.missing,
             {name: (*source.missing, *column.missing) for name, column in columns.items()},
         )
+        self.wordless = {name for name, column in columns.items() if column.words_missing}
         self.distinct: dict[str, pl.DataFrame] = {}
         dated = [name for name, column in columns.items() if column.type == "date"]
         dated += [name for column in columns.values() for name in (column.born, column.at) if name]
@@ -140,8 +138,9 @@ class _Reading:
             return cells, commonest_spellings(text, records)
         conventions = Conventions(".") if self._is_numeric(name) else self.conventions
         labels = canonical(text, kind, conventions)
-        unread = cells.filter(labels.is_null() & text.is_not_null())
-        self._refuse(name, unread.filter(~among(unread, _NO_VALUE)), EXPECTED[kind])
+        is_unread = labels.is_null() & text.is_not_null()
+        unread = cells.filter(is_unread & ~are_words(text) if name in self.wordless else is_unread)
+        self._refuse(name, unread.filter(~among(unread, NO_VALUE)), EXPECTED[kind])
         return cells, labels
 
     def _refuse(self, name: str, cells: pl.Series, expected: str) -> None:

@@ -1,5 +1,6 @@
 """A study file drafted from an extract, for a person to review. It quotes no patient's value."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,13 +13,14 @@ from cohortveil.cohort.drafting.giveaways import giveaway
 from cohortveil.cohort.drafting.patients import patient_column
 from cohortveil.cohort.drafting.profiles import SURE_MARKERS, Profile
 from cohortveil.cohort.drafting.proposals import Proposal, propose
+from cohortveil.cohort.drafting.redundancy import without_redundant
 from cohortveil.cohort.engines import counted, fetched
 from cohortveil.cohort.extract import Extract, as_path, open_extract
 from cohortveil.cohort.identifiers import unmistakable_kind
 from cohortveil.cohort.records import outcome_labels
 from cohortveil.cohort.schema import Column, Outcome, Source
 from cohortveil.cohort.sources.table import LINE
-from cohortveil.cohort.spelling import among, as_text, header_key, present_text
+from cohortveil.cohort.spelling import among, as_text, header_key, keys_of, present_text
 from cohortveil.cohort.types import dates, numbers
 from cohortveil.cohort.values import Conventions
 from cohortveil.errors import InputError
@@ -40,7 +42,7 @@ _YES_AND_NO = (
 
 
 class _Cells(Mapping[str, pl.Series]):
-    """Each column as text, made only when it is asked for."""
+    """Each column as the keys of its cells, made only when it is asked for."""
 
     def __init__(self, table: pl.DataFrame, missing: Sequence[str]) -> None:
         self.table, self.missing = table, missing
@@ -48,7 +50,7 @@ class _Cells(Mapping[str, pl.Series]):
     def __getitem__(self, name: str) -> pl.Series:
         cells = self.table[name]
         distinct = cells.unique()
-        return cells.replace_strict(distinct, present_text(distinct, self.missing))
+        return cells.replace_strict(distinct, keys_of(present_text(distinct, self.missing)))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.table.columns)
@@ -83,40 +85,51 @@ def draft_study(
     proposals = {
         name: propose(one, cells, patients) for name, one in others.items() if name != patient
     }
-    proposals = _without_redundant(proposals, profiles, table.height)
+    proposals = without_redundant(proposals, profiles, cells, patient)
     if chosen:
         labels = outcome_labels(cells[chosen.column], chosen)
         proposals = _without_giveaways(proposals, profiles, cells, labels, chosen.column)
     columns = {name: one.column for name, one in proposals.items() if one.column}
-    births = [
-        name for name in columns if columns[name].type == "date" and "birth" in profiles[name].about
-    ]
-    proposals |= _derived_age(columns, births, profiles, cells)
+    days = {name: _days(profiles[name], cells) for name in columns if columns[name].type == "date"}
+    births = [name for name in days if "birth" in profiles[name].about]
+    proposals |= _derived_age(columns, births, days, profiles)
     columns = {name: one.column for name, one in proposals.items() if one.column}
+    births += [name for name in _long_before_the_rest(days) if name not in births]
 
     path = as_path(data)
+    blanks = table.height - profiles[patient].filled if patient else 0
     conventions = next(iter(profiles.values())).conventions
     settings = {
         "path": path and str(path.absolute()),
         "member": member,
         "encoding": source.encoding != "utf-8" and encoding,
         "patient": patient,
-        "blank_patient": patient and profiles[patient].filled < table.height and "drop",
+        "blank_patient": "drop" if 0 < blanks < table.height / 2 else None,
         "missing": missing,
         "decimal": conventions.decimal,
         "date_order": conventions.date_order,
     }
-    no_patient = (
-        "No patient column was found, so each row counts as a person. If not, set `patient`."
-    )
     parts = [
         _INTRODUCTION,
-        writing.table("data", settings, *([] if patient else [no_patient])),
+        writing.table("data", settings, *_about_the_patient(settings, profiles)),
         writing.columns_table(proposals),
         writing.table("outcome", chosen.model_dump()) if chosen else _NO_OUTCOME,
         *writing.strategy_tables(columns, births, patients),
     ]
     return "\n\n".join(parts) + "\n"
+
+
+def _about_the_patient(settings: Mapping[str, Any], profiles: Mapping[str, Profile]) -> list[str]:
+    if not settings["patient"]:
+        return [
+            "No patient column was found, so each row counts as a person. If not, set `patient`."
+        ]
+    comments = []
+    if "patient" not in profiles[settings["patient"]].about:
+        comments.append("The patient column is a guess from its values. k depends on it.")
+    if settings["blank_patient"]:
+        comments.append("Some records have no patient id, and are left out.")
+    return comments
 
 
 def _profiles(extract: Extract, table: pl.DataFrame) -> tuple[dict[str, Profile], list[str]]:
@@ -128,7 +141,7 @@ def _profiles(extract: Extract, table: pl.DataFrame) -> tuple[dict[str, Profile]
     texts = {name: as_text(cells["cell"]) for name, cells in counts.items()}
     _refuse_a_record_as_header(texts, origin)
     everything = pl.concat([text.alias("") for text in texts.values()])
-    short = everything.filter(everything.str.len_bytes() <= 4)
+    short = everything.filter(everything.str.len_bytes() <= max(map(len, SURE_MARKERS)))
     missing = [marker for marker in SURE_MARKERS if among(short, [marker]).any()]
     written = [texts[name].alias("") for name in texts if not table[name].dtype.is_numeric()]
     conventions = _conventions([text for text in written if text.str.contains("[-.,/]").any()])
@@ -154,12 +167,19 @@ def _refuse_a_record_as_header(texts: Mapping[str, pl.Series], origin: str) -> N
     """The draft prints the names of columns, which without a header are a patient's values."""
     names = pl.Series(list(texts))
     like_values = sum(
-        name in text or not any(sign.isalpha() for sign in name) for name, text in texts.items()
+        name in text or not any(sign.isalpha() for sign in name) or _has_form_of(name, text)
+        for name, text in texts.items()
     )
     if like_values > len(texts) / 3 or unmistakable_kind(names):
         raise InputError(
             f"The first row of {origin} looks like a record. Add a row of column names."
         )
+
+
+def _has_form_of(name: str, cells: pl.Series) -> bool:
+    """Whether the name differs from most cells only in its digits, as one id does from others."""
+    form = re.sub("[0-9]+", "0", name)
+    return (cells.str.replace_all("[0-9]+", "0") == form).sum() > len(cells) / 2
 
 
 def _outcome(
@@ -182,25 +202,6 @@ def _outcome(
     )
 
 
-def _without_redundant(
-    proposals: Mapping[str, Proposal], profiles: Mapping[str, Profile], rows: int
-) -> dict[str, Proposal]:
-    versions = {one.column.version for one in proposals.values() if one.column}
-    kept = {}
-    for name, proposal in proposals.items():
-        profile = profiles[name]
-        if name in versions:
-            kept[name] = Proposal(None, "it gives the ICD version of another column")
-        elif proposal.column == Column(role="feature") and (profile.distinct, profile.filled) == (
-            1,
-            rows,
-        ):
-            kept[name] = Proposal(None, "it is the same in every record")
-        else:
-            kept[name] = proposal
-    return kept
-
-
 def _without_giveaways(
     proposals: Mapping[str, Proposal],
     profiles: Mapping[str, Profile],
@@ -220,28 +221,34 @@ def _without_giveaways(
     return kept
 
 
+def _days(profile: Profile, cells: Mapping[str, pl.Series]) -> pl.Series:
+    """Each record's date, in days."""
+    starts = dates.period_starts(profile.labels("date")).to_physical()
+    first = profile.keys.is_first_distinct()
+    return cells[profile.name].replace_strict(
+        profile.keys.filter(first), starts.filter(first), default=None
+    )
+
+
+def _long_before_the_rest(days: Mapping[str, pl.Series]) -> list[str]:
+    """Dates that may be births, whatever their names."""
+    middles = {name: dated.quantile(0.5) or 0 for name, dated in days.items()}
+    return [name for name, middle in middles.items() if middle < max(middles.values()) - 20 * 365]
+
+
 def _derived_age(
     columns: Mapping[str, Column],
     births: Sequence[str],
+    days: Mapping[str, pl.Series],
     profiles: Mapping[str, Profile],
-    cells: Mapping[str, pl.Series],
 ) -> dict[str, Proposal]:
-    """An age from the birth date and the fullest other date that never precedes it."""
+    """An age from the finest birth date and the fullest other date that never precedes it."""
     if not births or any(header_key(name) == "age" for name in profiles):
         return {}
     if any(column.type == "age" for column in columns.values()):
         return {}
-
-    def days(name: str) -> pl.Series:
-        profile = profiles[name]
-        starts = dates.period_starts(profile.labels("date"))
-        first = profile.text.is_first_distinct()
-        return cells[name].replace_strict(
-            profile.text.filter(first), starts.filter(first), default=None
-        )
-
-    visits = [name for name in columns if columns[name].type == "date" and name not in births]
-    for visit in sorted(visits, key=lambda name: -profiles[name].filled):
-        if not (days(visit) < days(births[0])).any():
-            return {"age": Proposal(Column(role="quasi", type="age", born=births[0], at=visit))}
+    born = max(births, key=lambda name: profiles[name].distinct)
+    for visit in sorted(days, key=lambda name: -profiles[name].filled):
+        if visit not in births and not (days[visit] < days[born]).any():
+            return {"age": Proposal(Column(role="quasi", type="age", born=born, at=visit))}
     return {}

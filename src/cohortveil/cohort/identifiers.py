@@ -28,6 +28,7 @@ _TYPICAL = {
         r"|[가-힣0-9]+(?:로|길) ?[0-9]+|[가-힣]+(?:동|리) [0-9]+"
     ),
     "record numbers": r"(?i)^[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12,}$",
+    "names": r"^(?:Mrs?|Ms|Miss|Dr|Prof)\.? \p{Lu}",
     "IP addresses": r"^(?:[0-9]{1,3}\.){3}[0-9]{1,3}$",
 }
 _KOREAN_NAME = (
@@ -73,9 +74,9 @@ def _by_name_and_shape(name: str, values: pl.Series, patients: int) -> str | Non
         return "names"
     if about & {"contact", "personal number"} and numbered:
         return "phone numbers" if "contact" in about else "personal numbers"
-    one_each = len(values) >= max(0.9 * patients, 20)
-    if one_each and "patient" in about:
+    if len(values) >= 20 and "patient" in about:
         return "record numbers"
+    one_each = len(values) >= max(0.9 * patients, 20)
     if one_each and "key" in about and numbered and "diagnosis" not in about:
         return "record numbers"
     return None

@@ -9,18 +9,20 @@ from cohortveil.cohort.cohort import LABEL, PATIENT
 from cohortveil.cohort.engines import Frame, Lookup, count, counted, fetched, mapped, with_row_ids
 from cohortveil.cohort.extract import Extract, with_ids
 from cohortveil.cohort.schema import Outcome, Source
-from cohortveil.cohort.spelling import among, present_text
+from cohortveil.cohort.spelling import NO_VALUE, among, present_text
 from cohortveil.errors import InputError
 
-_TRUTH = ("1", "true")
+_SYNONYMS = (("1", "true"), ("0", "false"), ("y", "yes"), ("n", "no"))
 _ROUNDED_ID = r"^[0-9](\.[0-9]+)?[eE]\+[0-9]+$"
+_FULL_WIDTH = "[\uff01-\uff5e]"
 
 
 def with_patients(extract: Extract, source: Source) -> Extract:
     """Add `PATIENT`, the id as text, if the study has a patient column."""
     if source.patient is None:
         return extract
-    frame = with_ids(extract.frame, {PATIENT: source.patient}, source)
+    blanks = source.model_copy(update={"missing": (*source.missing, *NO_VALUE)})
+    frame = with_ids(extract.frame, {PATIENT: source.patient}, blanks)
     extract, blank = replace(extract, frame=frame), nw.col(PATIENT).is_null()
     if not count(frame.filter(blank)):
         return extract
@@ -49,6 +51,12 @@ def check_id_spellings(ids: Frame, extract: Extract, source: Source) -> None:
             f"{extract.place(source.patient, rounded)}: the patient id is in scientific notation, "
             "so it has probably lost digits. Export the column as text."
         )
+    wide = text.str.contains(_FULL_WIDTH)
+    if count(ids.filter(wide)):
+        raise InputError(
+            f"{extract.place(source.patient, wide)}: the patient id has full-width characters. "
+            "Retype it, or set [data] exact_ids = true if no patient's id is written both ways."
+        )
     if not count(ids.filter(text.str.starts_with("0"))):
         return
     bare = text.str.replace_all("^0+", "")
@@ -68,7 +76,7 @@ def with_labels(extract: Extract, source: Source, outcome: Outcome | None) -> Ex
         return extract
     name = outcome.column
     cells = counted(extract.frame, [name])[name]["cell"]
-    text = present_text(cells, source.missing)
+    text = present_text(cells, (*source.missing, *NO_VALUE))
     if text.has_nulls() and outcome.blank is None:
         raise InputError(
             f"{extract.place_of(name, cells.filter(text.is_null()))}: the outcome is blank. Set "
@@ -81,8 +89,9 @@ def with_labels(extract: Extract, source: Source, outcome: Outcome | None) -> Ex
 
 def outcome_labels(text: pl.Series, outcome: Outcome) -> pl.Series:
     """Whether each cell is positive, or null if its record is to be dropped."""
-    means_true = among(pl.Series(outcome.positive), _TRUTH).any()
-    labels = among(text, (*outcome.positive, *(_TRUTH if means_true else ())))
+    listed = pl.Series(outcome.positive)
+    alike = (word for words in _SYNONYMS if among(listed, words).any() for word in words)
+    labels = among(text, (*outcome.positive, *alike))
     if outcome.blank == "drop":
         labels = labels.set(text.is_null(), None)
     if labels.drop_nulls().n_unique() == 1:

@@ -83,6 +83,8 @@ class Column(Settings):
     values: Texts | None = None
     missing: Texts = ()
     """Markers for this column alone, beside those of `[data]`."""
+    words_missing: bool = False
+    """Whether a cell without a digit, such as `hemolysed`, is missing instead of an error."""
 
     @model_validator(mode="after")
     def _keys_suit_the_type(self) -> Self:
@@ -90,6 +92,8 @@ class Column(Settings):
             raise ValueError('type = "icd" and `version`, the column with 9 or 10, go together')
         if (self.born or self.at) and not (self.born and self.at and self.type == "age"):
             raise ValueError('`born`, `at` and type = "age" go together')
+        if self.words_missing and (self.type in ("category", "icd") or self.born):
+            raise ValueError("`words_missing` is not for a category, icd or a derived age")
         if self.range and self.range[0] >= self.range[1]:
             raise ValueError("`range` is [lowest, highest], and lowest must be less than highest")
         return self

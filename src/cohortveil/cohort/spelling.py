@@ -10,7 +10,10 @@ import polars as pl
 HIDDEN_LABEL = "*"
 OTHER_LABEL = "Other"
 
-_INVISIBLE = " \t\r\n\u00a0\u200b\u202f\u3000\ufeff"
+NO_VALUE = ("NA", "N/A", "NaN", "NaT", "NULL", "\\N", "#N/A", "#DIV/0!", "#VALUE!", "#NULL!")
+"""What R, databases and spreadsheets write for no value. Only in a category can it be one."""
+
+_INVISIBLE = " \0\t\r\n\u00a0\u200b\u202f\u3000\ufeff"
 _WHOLE_FLOAT = r"^(-?[0-9]+)\.0$"
 
 
@@ -41,8 +44,8 @@ def cell_text(value: object) -> str | None:
 
 
 def keys_of(text: pl.Series) -> pl.Series:
-    """Text without its letter case, repeated spaces, or the `.0` that spreadsheets add."""
-    folded = as_text(text).str.to_lowercase().str.replace_all(r"\s+", " ")
+    """Text without its letter case or width, repeated spaces, or a spreadsheet's `.0`."""
+    folded = as_text(text).str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
     return folded.str.replace(_WHOLE_FLOAT, "${1}")
 
 
@@ -50,6 +53,11 @@ def among(text: pl.Series, choices: Sequence[str]) -> pl.Series:
     """Which cells are one of `choices`, however they are spelled."""
     wanted = keys_of(pl.Series(choices, dtype=pl.String))
     return keys_of(text).is_in(wanted.implode()).fill_null(False)
+
+
+def are_words(text: pl.Series) -> pl.Series:
+    """Which cells have no digit, and so can't be a misspelled number, date or code."""
+    return ~text.str.contains(r"\d")
 
 
 def present_text(cells: pl.Series, missing: Sequence[str]) -> pl.Series:
@@ -60,7 +68,7 @@ def present_text(cells: pl.Series, missing: Sequence[str]) -> pl.Series:
 
 def header_key(name: str) -> str:
     """A column's name without its letter case, and with underscores and dots as spaces."""
-    words = unicodedata.normalize("NFC", name).strip(_INVISIBLE).casefold()
+    words = unicodedata.normalize("NFKC", name).strip(_INVISIBLE).casefold()
     return " ".join(words.replace("_", " ").replace(".", " ").split())
 
 

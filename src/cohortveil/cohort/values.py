@@ -8,7 +8,10 @@ from cohortveil.cohort.schema import ColumnType, DateOrder, DecimalMark
 from cohortveil.cohort.spelling import HIDDEN_LABEL, OTHER_LABEL, keys_of
 from cohortveil.cohort.types import dates, diagnoses, numbers, zips
 
-_OR_MISSING = "If the cell means that the value is missing, add it to [data] missing."
+_OR_MISSING = (
+    "If the cell means that the value is missing, add it to [data] missing, or give the column "
+    "words_missing = true."
+)
 EXPECTED: dict[ColumnType, str] = {
     "number": "a number. A comma or point before three digits is read only if [data] decimal, "
     f'which is "," or ".", settles its meaning. {_OR_MISSING}',
@@ -20,7 +23,7 @@ EXPECTED: dict[ColumnType, str] = {
     "zip": f"a ZIP code of five or nine digits. {_OR_MISSING}",
     "icd10": f"one ICD-10 or KCD code: a letter, two digits and any detail. {_OR_MISSING}",
     "icd9": f"one ICD-9 code: three digits, or a V or E code, and any detail. {_OR_MISSING}",
-    "icd": f"one code of the ICD version that the record names. {_OR_MISSING}",
+    "icd": "one code of the ICD version that the record names.",
 }
 
 

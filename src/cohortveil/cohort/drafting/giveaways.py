@@ -5,13 +5,12 @@ import polars as pl
 from cohortveil.cohort.drafting.profiles import Profile
 from cohortveil.cohort.headers import topics
 from cohortveil.cohort.schema import ColumnType
-from cohortveil.cohort.spelling import keys_of
 from cohortveil.cohort.values import canonical, magnitudes
 
 _SUSPECT_AUROC = 0.95
 _BINS = 20
 _FEWEST_IN_A_CLASS = 10
-_MOST_ROWS = 100_000
+_MOST_ROWS = 50_000
 
 
 def giveaway(
@@ -33,7 +32,7 @@ def giveaway(
 
 def _groups(profile: Profile, kind: ColumnType, cells: pl.Series) -> pl.Series:
     if kind not in ("number", "age", "date") or profile.distinct <= _BINS:
-        return keys_of(cells)
+        return cells
     distinct = cells.unique()
     sizes = magnitudes(canonical(distinct, kind, profile.conventions), kind)
     ranks = cells.replace_strict(distinct, sizes).rank("min").cast(pl.Int64)

@@ -5,53 +5,99 @@ from collections.abc import Mapping
 import polars as pl
 
 from cohortveil.cohort.drafting.profiles import Profile
-from cohortveil.cohort.spelling import keys_of
+from cohortveil.cohort.identifiers import identifier_kind
+
+_FEWEST_GROUPS = 10
+_NOT_PATIENTS = {"date", "birth", "age", "diagnosis", "zip", "address", "staff", "amount"}
+_SHARED_BY_PEOPLE = {"names", "phone numbers", "e-mail addresses", "street addresses"}
 
 
 def patient_column(profiles: Mapping[str, Profile], table: Mapping[str, pl.Series]) -> str | None:
-    """The best candidate: named for patients, or else repeating with one sex and birth date each.
+    """The best candidate, by its name and by whether its repeats agree in sex, birth and age.
 
     Among equals, the one with the fewest values wins, since too many patients would overstate k.
     """
-    rows = len(next(iter(table.values())))
-    traits = [
-        name
-        for name, profile in profiles.items()
-        if profile.distinct > 1
-        and ("sex" in profile.about or profile.holds_sexes or {"birth", "date"} <= profile.about)
+    traits = _Traits(profiles, table)
+    ranked = [
+        (rank, profile.distinct, name)
+        for place, (name, profile) in enumerate(profiles.items())
+        if (rank := _rank(profile, place == 0, traits)) is not None
     ]
-    ranked = []
-    for name, profile in profiles.items():
-        if profile.filled < rows / 2 or profile.distinct < 2:
-            continue
-        repeats = profile.distinct < profile.filled
-        constant = None
-        if repeats and name not in traits and _may_be_ids(profile):
-            constant = _keeps_constant(table[name], [table[trait] for trait in traits])
-        if "patient" in profile.about:
-            ranked.append((2 if constant is False else 0, profile.distinct, name))
-        elif constant or (constant is None and repeats and _is_plainly_an_id(profile)):
-            ranked.append((2 if "name" in profile.about else 1, profile.distinct, name))
     return min(ranked)[2] if ranked else None
 
 
-def _is_plainly_an_id(profile: Profile) -> bool:
-    return "personal number" in profile.about or profile.name.strip().lower() in ("id", "study_id")
-
-
-def _may_be_ids(profile: Profile) -> bool:
-    if profile.about & {"patient", "personal number"}:
-        return True
-    is_other = profile.about & {"date", "age", "diagnosis", "zip", "address"}
-    return not is_other and profile.distinct > max(10, profile.filled / 1000)
-
-
-def _keeps_constant(ids: pl.Series, traits: list[pl.Series]) -> bool | None:
-    """Whether records with the same id agree in every trait, or None if too few can show it."""
+def _agree(ids: pl.Series, traits: list[pl.Series], agree: pl.Expr, nearly: float) -> bool | None:
+    """Whether nearly all repeated ids have records that agree, or None if that is unclear."""
     if not traits:
         return None
-    records = pl.DataFrame([keys_of(ids), *map(keys_of, traits)]).drop_nulls(ids.name)
-    agree = pl.all_horizontal(pl.col(trait.name).drop_nulls().n_unique() <= 1 for trait in traits)
-    groups = records.group_by(ids.name).agg(__records=pl.len(), __agree=agree)
-    repeated = groups.filter(pl.col("__records") > 1)["__agree"]
-    return None if len(repeated) < 10 else bool(repeated.sum() >= 0.97 * len(repeated))
+    records = pl.DataFrame([ids.alias("__id"), *traits]).drop_nulls("__id")
+    groups = records.group_by("__id").agg(__records=pl.len(), __agree=agree)
+    repeated = groups.filter(pl.col("__records") > 1)["__agree"].drop_nulls()
+    share = repeated.sum() / max(len(repeated), 1)
+    # Typing mistakes must not rule out the true patient column.
+    if share <= 0.75 and len(repeated) >= 3:
+        return False
+    return True if share >= nearly and len(repeated) >= _FEWEST_GROUPS else None
+
+
+def settles(ids: pl.Series, traits: list[pl.Series]) -> bool | None:
+    """Whether records with the same id have the same traits, or None if that is unclear."""
+    same = (pl.nth(place + 1).drop_nulls().n_unique() <= 1 for place in range(len(traits)))
+    return _agree(ids, traits, pl.all_horizontal(True, *same), 0.97)
+
+
+class _Traits:
+    """What stays the same, or nearly so, in the records of one person."""
+
+    def __init__(self, profiles: Mapping[str, Profile], table: Mapping[str, pl.Series]) -> None:
+        self.table = table
+        self.rows = len(next(iter(table.values())))
+        self.fixed = [
+            table[name]
+            for name, profile in profiles.items()
+            if ("sex" in profile.about or profile.holds_sexes or {"birth", "date"} <= profile.about)
+            and (profile.records < 0.9 * profile.filled).all()
+        ]
+        ages = (
+            table[name].cast(pl.Float64, strict=False).alias("age")
+            for name, profile in profiles.items()
+            if "age" in profile.about and "short unit" not in profile.about
+        )
+        # In a cohort of like ages, any records would agree.
+        self.ages = [
+            age for age in ages if (age.quantile(0.9) or 0) - (age.quantile(0.1) or 0) > 25
+        ][:1]
+
+    def fit(self, profile: Profile) -> bool | None:
+        """Whether records with the same value look like one person's, or None if nothing shows."""
+        if profile.distinct == profile.filled:
+            return None
+        ids = self.table[profile.name]
+        if self.fixed:
+            return settles(ids, self.fixed)
+        return _agree(ids, self.ages, pl.col("age").max() - pl.col("age").min() <= 10, 0.9)
+
+
+def _rank(profile: Profile, is_first: bool, traits: _Traits) -> int | None:
+    """Lower is likelier. None rules the column out."""
+    about, repeats = profile.about, profile.distinct < profile.filled
+    is_full, is_many = profile.filled >= traits.rows / 2, profile.distinct > _FEWEST_GROUPS
+    if profile.distinct < 2 or profile.is_measured:
+        return None
+    if "patient" in about:
+        if not is_many and profile.distinct < profile.filled / 5:
+            # A few values may be a site's number, or a flag such as `member`.
+            is_numbered = profile.distinct > 2 and profile.matching("[0-9]") == 1
+            may_be = is_numbered or "key" in about
+            return 5 if may_be and traits.fit(profile) is not False else None
+        return 5 if not is_full else 3 if traits.fit(profile) is False else 0 if repeats else 2
+    is_named = bool(about & {"personal number", "study number"}) and profile.distinct > 2
+    may_be = not about & _NOT_PATIENTS and is_many and profile.distinct > profile.filled / 2000
+    if not (repeats and is_full and (is_named or may_be)):
+        return None
+    fits = traits.fit(profile)
+    if fits and (traits.fixed or is_named or profile.holds_serials):
+        kind = identifier_kind(profile.name, profile.text, profile.distinct)
+        return 0 if "personal number" in about else 4 if kind in _SHARED_BY_PEOPLE else 1
+    by_shape = is_first and profile.holds_serials and not about & {"place", "concept"}
+    return 4 if fits is None and (is_named or by_shape) else None

@@ -14,6 +14,14 @@ from cohortveil.cohort.types import diagnoses
 _MOST_AGE_GROUPS = 30
 _MOST_CATEGORIES = 1000
 _HOLDS_A_YEAR = r"(?:^|[^0-9.]|[0-9]\.[0-9]{1,2}\.)(?:1[89]|2[0-2])[0-9]{2}"
+_YEAR_LAST = r"^[0-9]{1,2}[-./] ?[0-9]{1,2}[-./] ?[0-9]{4}"
+_MONTH_NAME = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_SHORT_YEAR = (
+    rf"^(?:[0-9]{{1,2}}[-./][0-9]{{1,2}}[-./]|(?:[0-9]{{1,2}}[- ]?)?{_MONTH_NAME}[- ]?)"
+    r"[0-9]{2}(?:$|[ :])"
+)
+_SERIAL_DAYS = (32_874, 51_136)
+"""The years 1990 to 2039, as a spreadsheet counts days."""
 _ICD10_CODE = r"^[A-Z][0-9]{2}(?:\.|$)"
 
 
@@ -29,8 +37,9 @@ def _left_out(why: str) -> Proposal:
 
 
 def _typed(profile: Profile, role: Role, kind: ColumnType) -> Proposal | None:
-    markers = profile.markers(kind)
-    return None if markers is None else Proposal(Column(role=role, type=kind, missing=markers))
+    if not (column := profile.column(role, kind)):
+        return None
+    return Proposal(column, "some cells hold words, not values" if column.words_missing else "")
 
 
 def propose(profile: Profile, table: Mapping[str, pl.Series], patients: int) -> Proposal:
@@ -51,8 +60,11 @@ def propose(profile: Profile, table: Mapping[str, pl.Series], patients: int) -> 
 def _identifier(profile: Profile, patients: int) -> Proposal | None:
     about, many = profile.about, profile.distinct > 12
     kind = identifier_kind(profile.name, profile.text, patients)
-    if not kind and many and about & {"patient", "personal number", "contact", "name"}:
+    personal = {"patient", "study number", "personal number", "contact", "name"}
+    if not kind and many and about & personal and not profile.is_measured:
         kind = "direct identifiers"
+    if not kind and "staff" in about and profile.distinct > 2:
+        kind = "names or numbers of staff"
     if not kind and many and "coordinates" in about:
         kind = "map coordinates"
     if not kind and "address" in about and profile.distinct > 0.2 * patients:
@@ -64,14 +76,38 @@ def _identifier(profile: Profile, patients: int) -> Proposal | None:
 
 def _date(profile: Profile) -> Proposal | None:
     """Full dates speak for themselves. Years and months need a name that says so."""
-    named = "date" in profile.about
-    proposal = _typed(profile, "quasi", "date") if profile.matching(_HOLDS_A_YEAR) > 0 else None
-    if proposal and (named or profile.share(profile.labels("date").str.len_bytes() == 10) > 0.5):
-        return None if profile.about & {"patient", "personal number"} else proposal
-    if profile.matching(r"^[0-9]{1,2}[-./][0-9]{1,2}[-./][0-9]{4}") > 0.5:
-        return _left_out('dates that may need [data] date_order = "dmy" or "mdy"')
-    if (named or "birth" in profile.about) and profile.matching(r"^[0-9./: -]{5,}$") > 0.5:
+    about = profile.about
+    if about & {"patient", "personal number"} or ("age" in about and "date" not in about):
+        return None
+    if {"birth", "part of a date"} <= about and profile.distinct <= 31:
+        return _left_out("part of a birth date")
+    named = "date" in about
+    if profile.matching(_HOLDS_A_YEAR) > 0:
+        full = profile.share(profile.labels("date").str.len_bytes() == 10)
+        is_plain = full > 0.5 or profile.matching("^[0-9]{4}-(?:0[1-9]|1[0-2]|Q[1-4])$") == 1
+        if (named or is_plain) and (proposal := _typed(profile, "quasi", "date")):
+            return proposal
+        if profile.matching(_YEAR_LAST) > 0.5 and not profile.conventions.date_order:
+            return _left_out('dates that may need [data] date_order = "dmy" or "mdy"')
+        if is_plain:
+            return _unread("dates")
+    if profile.matching(_SHORT_YEAR) > 0.5 or (named and profile.matching("^[0-9]{6}$") > 0.5):
+        return _left_out("dates with two-digit years, whose century is unknown; export all four")
+    days = profile.whole_numbers
+    is_other = profile.distinct <= 12 or about & {
+        "key",
+        "code",
+        "zip",
+        "place",
+        "address",
+        "amount",
+    }
+    if days is not None and (named or not is_other) and days.is_between(*_SERIAL_DAYS).all():
+        return _left_out("likely dates as a spreadsheet counts days; format them as dates")
+    if (named or "birth" in about) and profile.matching(r"^[0-9./: -]{5,}$") > 0.5:
         return None if profile.matching(r"^[0-9]*\.[0-9]*$") > 0.5 else _unread("dates")
+    if "part of a date" in about and 3 < profile.distinct <= 12:
+        return Proposal(Column(role="quasi"))
     return None
 
 
@@ -121,10 +157,12 @@ def _diagnosis(profile: Profile, table: Mapping[str, pl.Series]) -> Proposal | N
             return _typed(profile, "quasi", "icd10")
         is_icd9 = profile.matching(r"^V[0-9]{2}") > 0 and profile.matching(r"^[0-9]{3}") > 0.5
         return _typed(profile, "quasi", "icd9") if is_icd9 else None
-    if profile.matching(r"^(?:[0-9]{1,2}(?:\.0)?|[^0-9]{1,5})$") == 1 and (
+    if profile.matching(r"^(?:[0-9]{1,2}(?:\.0)?|[A-Za-z]{1,5}|.|아니.)$") == 1 and (
         profile.distinct <= 3 or profile.about & {"count", "version"}
     ):
         return None
+    if "concept" in profile.about:
+        return Proposal(Column(role="quasi"))
     if version := _version_of(profile, table):
         return Proposal(Column(role="quasi", type="icd", version=version))
     typed = _typed(profile, "quasi", "icd10")
@@ -137,8 +175,7 @@ def _other_quasi(profile: Profile) -> Proposal | None:
     about = profile.about
     if "zip" in about:
         return _typed(profile, "quasi", "zip") or Proposal(Column(role="quasi"))
-    is_measured = profile.matching(r"^-?[0-9]*\.[0-9]*[1-9]") > 0.2
-    named = about & {"sex", "place", "address", "demographic"} and not is_measured
+    named = about & {"sex", "place", "address", "demographic"} and not profile.is_measured
     if profile.holds_sexes or (named and not about & {"death", "end of stay"}):
         return Proposal(Column(role="quasi"))
     return None
@@ -146,14 +183,18 @@ def _other_quasi(profile: Profile) -> Proposal | None:
 
 def _key(profile: Profile) -> Proposal | None:
     """Numbers of visits, orders or staff, which outside systems can look up."""
+    if profile.is_measured or "amount" in profile.about:
+        return None
     mostly_unique = profile.distinct > 0.5 * profile.filled and profile.distinct > 20
     if "key" in profile.about and (mostly_unique or _is_sparse(profile) or profile.distinct > 100):
         is_count = profile.matching(r"^[0-9]{1,2}$") > 0.9 and not mostly_unique
         return None if is_count else Proposal(Column(role="identifier"), "likely record numbers")
-    if mostly_unique and profile.matching(r"^[0-9]+$") == 1:
-        lengths = profile.text.str.len_bytes()
-        if profile.distinct == profile.filled or ((lengths >= 6).all() and lengths.n_unique() == 1):
-            return _left_out("whole numbers that barely repeat, as record numbers do")
+    if profile.whole_numbers is None or profile.distinct <= 20:
+        return None
+    lengths = profile.keys.str.len_bytes()
+    is_padded = profile.holds_serials and (lengths >= 6).all() and lengths.n_unique() == 1
+    if profile.distinct == profile.filled or (is_padded and "concept" not in profile.about):
+        return _left_out("whole numbers that look like record numbers")
     return None
 
 
@@ -175,6 +216,7 @@ def _feature(profile: Profile) -> Proposal:
         return number
     if profile.distinct > 12 and not is_coded and profile.matching(r"^-?[0-9.,]+$") > 0.8:
         return _unread("numbers")
-    if _is_sparse(profile):
+    once = (profile.records == 1) & profile.text.str.contains(" ")
+    if _is_sparse(profile) or once.sum() >= max(3, profile.distinct / 2):
         return _left_out("text that seldom repeats, which may be free text or identify someone")
     return Proposal(Column(role=role))

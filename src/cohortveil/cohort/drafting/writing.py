@@ -71,13 +71,17 @@ def strategy_tables(columns: Mapping[str, Column], births: list[str], patients: 
         "Coarser values and no suppression, for comparison.",
         *why_hidden,
     )
-    if patients < K or not any(column.role == "quasi" for column in columns.values()):
+    if patients < K:
         return [coarse]
     categories = [
         name
         for name, column in columns.items()
         if column.type == "category" and column.role in ("feature", "sensitive")
     ]
+    rare = dict.fromkeys(categories, _SMALLEST_CATEGORY if patients >= 200 else K)
+    if not any(column.role == "quasi" for column in columns.values()):
+        why = "No quasi-identifier was found, so k protects nothing until one is declared."
+        return [table("strategies.protected", {"group_rare": rare}, why)]
     protected = table(
         "strategies.protected",
         {
@@ -86,7 +90,7 @@ def strategy_tables(columns: Mapping[str, Column], births: list[str], patients: 
             "max_suppressed": 0.05,
             "generalize": hidden,
             "min_level": {name: level for name, level in levels.items() if name not in hidden},
-            "group_rare": dict.fromkeys(categories, _SMALLEST_CATEGORY) if patients >= 200 else {},
+            "group_rare": rare,
         },
         f"The levels that lose least while every class holds {K} patients.",
         "`deidentify` applies the last strategy.",

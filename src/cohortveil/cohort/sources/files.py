@@ -16,6 +16,12 @@ _WORKBOOK_ENDINGS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 def check_exists(path: Path) -> None:
     if not path.exists():
+        if any(len(part) > 2 and part.endswith(":") for part in path.parts):
+            # A URL may hold a password.
+            raise InputError(
+                "A path must name a file, not a URL. For a database, set [data] query, and put "
+                "the URL in the environment variable that [data] url_variable names."
+            )
         beside = (file.name for file in path.parent.iterdir()) if path.parent.is_dir() else ()
         raise InputError(f"There is no file {path}.{suggestion(path.name, beside)}")
 

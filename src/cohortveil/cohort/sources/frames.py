@@ -38,6 +38,9 @@ def read_frame(data: Any, wanted: Wanted) -> Table:
     if isinstance(data, pl.DataFrame | pl.LazyFrame):
         return from_polars(data.lazy(), wanted, ORIGIN)
     if is_pandas_dataframe(data):
+        # A named index is often the patient's id.
+        named = [name for name in data.index.names if name is not None and name not in data.columns]
+        data = data.reset_index(named) if named else data
         header = [str(name) for name in data.columns]
         places = matched(header, wanted, ORIGIN)
         columns = [_from_pandas(data.iloc[:, place], name) for name, place in places.items()]

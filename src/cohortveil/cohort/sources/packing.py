@@ -51,8 +51,9 @@ def _chosen_member(archive: zipfile.ZipFile, member: str | None, origin: str) ->
     # Beside a table, an archive often holds a much smaller code book or licence.
     if by_size and by_size[0].file_size >= 100 * sum(info.file_size for info in by_size[1:]):
         return by_size[0]
-    names = ", ".join(info.filename for info in by_size[:10])
-    raise InputError(f"{origin} holds {len(files)} files. Set `member` to one of them: {names}")
+    # Many files may be one for each patient, and named for them.
+    names = f": {', '.join(files)}" if len(files) <= 10 else "."
+    raise InputError(f"{origin} holds {len(files)} files. Set `member` to one of them{names}")
 
 
 @contextmanager

@@ -27,7 +27,7 @@ _EXTENT = re.compile(rb'<dimension ref="[A-Z0-9]+:([A-Z]+)([0-9]+)"')
 
 
 def read_workbook(content: bytes, wanted: Wanted, member: str | None, origin: str) -> Table:
-    """The named sheet, or else the first visible one with the most of the wanted columns."""
+    """The named sheet, or else the visible one with the most of the wanted columns."""
     try:
         _check_size(content, origin)
         book = fastexcel.read_excel(content)
@@ -49,7 +49,14 @@ def read_workbook(content: bytes, wanted: Wanted, member: str | None, origin: st
         ) from None
     if not tables:
         raise InputError(f"{origin} is empty.")
-    return max(tables, key=lambda table: len(table.frame.columns))
+    best = max(tables, key=lambda table: len(table.frame.columns))
+    columns = set(best.frame.columns)
+    if len(columns) > 1 and sum(set(table.frame.columns) == columns for table in tables) > 1:
+        raise InputError(
+            f"Several sheets of {origin} have the same columns. Put their rows on one sheet, or "
+            "set `member` to the sheet to read."
+        )
+    return best
 
 
 def _check_size(content: bytes, origin: str) -> None:
