@@ -100,6 +100,11 @@ def test_columns_that_only_sound_like_the_patient(visits):
     assert drafted(visits.select(patient_id="key", **decoys))[1]["data"]["patient"] == "patient_id"
 
 
+def test_an_id_that_some_patients_lack_is_second_best(visits):
+    table = visits.select("sex", passport=pl.when(pl.col("key") % 4 > 0).then("key"), PATIENT="key")
+    assert drafted(table)[1]["data"] == {"patient": "PATIENT"}
+
+
 def test_mistyped_sexes_do_not_make_the_stay_the_patient(visits):
     stays = visits.with_columns(
         sex=pl.when(pl.col("visit") % 25 > 0).then("sex").otherwise(pl.lit("F"))

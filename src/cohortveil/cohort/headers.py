@@ -59,25 +59,27 @@ _TOPICS = {
     "sex": (r"\w{0,3}(?:sex|gende?r)(?:cd)?|male|female", "성별"),
     "age": (
         r"(?:pt|pat|patient|adm|dx|diag|op|onset)?age(?:grp|group|cat|band|dx|diag|adm\w*|at\w+)?"
-        r"|\w*age(?:yrs?|years)",
+        r"|\w*age(?:yrs?|years)|^(?:yrs|years)$",
         "나이|연령",
     ),
     "short unit": (r"days?|weeks?|months?|gestational|gest", "개월|일령|주수"),
     "birth": (
-        r"(?:pt|pat)?dob|birth(?:date|day|year|yr|dt)?|born|dateofbirth|brth\w*|brdy|bth|bdate|yob",
+        r"(?:pt|pat)?dob|d o b|birth(?:date|day|year|yr|dt)?|born|dateofbirth"
+        r"|brth\w*|brdy|bth|bdate|yob",
         "생년|생일|출생",
     ),
     "part of a date": (r"month$|month of \w+|day of birth|birth day$", "(?<![개년])월$"),
     "date": (
-        r"\w*date|\w{2,}dat|\w*dtc?|dttm|datetime|timestamp|(?:pt|pat)?dob|dod|ymd|yob|birthday"
-        r"|\w*year$|\w*yr$|year of \w+",
+        r"\w*date|\w{2,}dat|\w*dtc?|dttm|datetime|timestamp|(?:pt|pat)?dob|d o b|dod|ymd|yob"
+        r"|birthday|\w*year$|\w*yr$|year of \w+",
         "일자|일시|날짜|년월|연도|년도|생년|(?:입원|퇴원|내원|진료|방문|수술|검사|진단|사망|생)일$",
     ),
     "zip": (r"zip\w*|postal\w*|post ?code", "우편"),
     "place": (
         r"city|town|county|state|province|region|district|country|borough|municipality|residence"
         r"|birthplace|neighbou?rhood|suburb|village|tract|fips|sido|sigungu"
-        r"|^(?:hospital|(?:care )?site|facility|cent(?:er|re)|location) ?(?:id|code|name)?$",
+        r"|^(?:hospital|(?:care )?site|facility|cent(?:er|re)|location) ?(?:id|code|name)?$"
+        r"|facility (?:id|code|name)$",
         "지역|거주|시도|시군구|읍면동|도시|국가|출생지",
     ),
     "demographic": (

@@ -19,11 +19,17 @@ def patient_column(profiles: Mapping[str, Profile], table: Mapping[str, pl.Serie
     """
     traits = _Traits(profiles, table)
     ranked = [
-        (rank, profile.distinct, name)
+        (rank, _people(profile, traits.rows), "patient" not in profile.about, name)
         for place, (name, profile) in enumerate(profiles.items())
         if (rank := _rank(profile, place == 0, traits)) is not None
     ]
-    return min(ranked)[2] if ranked else None
+    return min(ranked)[-1] if ranked else None
+
+
+def _people(profile: Profile, rows: int) -> int:
+    """Many blanks count as people, or an id that some patients lack would look the coarser one."""
+    blanks = rows - profile.filled
+    return profile.distinct + (blanks if blanks > rows / 100 else 0)
 
 
 def _agree(ids: pl.Series, traits: list[pl.Series], agree: pl.Expr, nearly: float) -> bool | None:

@@ -120,6 +120,7 @@ def parse_ages(text: pl.Series, mark: DecimalMark | None) -> pl.Series:
     """Years, `20-29` or `85+`. Whatever shows an age over 89 becomes `90+`."""
     bare = text.str.normalize("NFKC").str.to_lowercase().str.replace(_AGE_UNIT, "${1}")
     bare = bare.str.replace(r"^만 ?", "").str.replace(r"^([0-9])0 ?대$", "${1}0-${1}9")
+    bare = bare.str.replace(r"^(?:<|under) ?([0-9]+)$", "[0-${1})").str.replace("^(?:<=|≤) ?", "0-")
     years = _number(bare, mark)
 
     def whole(pattern: str, group: int) -> pl.Expr:
