@@ -7,8 +7,9 @@ import pytest
 from sklearn.metrics import roc_auc_score
 from sklearn.tree import ExtraTreeClassifier
 
-from cohortveil.attacks.membership.attacks import ATTACKS
+from cohortveil.attacks.membership.attacks import ATTACKS, rmia
 from cohortveil.attacks.membership.controls import check_controls
+from cohortveil.attacks.membership.evidence import Evidence
 from cohortveil.attacks.membership.measure import measure_headline
 from cohortveil.attacks.membership.settings import Margins
 from cohortveil.attacks.membership.splits import references_for
@@ -81,6 +82,17 @@ def test_calibration_finds_a_leak_that_the_simple_attacks_miss(hospital):
     assert max(audit.row(method).value for method in ("confidence", "entropy", "loss")) < 0.58
     assert min(audit.row(method).value for method in ("lira", "lira_offline", "rmia")) > 0.65
     assert audit.outcome == "exposed"
+
+
+def test_one_reference_that_gives_a_risk_of_zero_does_not_make_a_member():
+    sides = np.arange(8)[:, None] % 2 == np.zeros(2)
+    risks = np.full((8, 2), 0.3)
+    risks[0, 0] = 0
+    references = [Scored(*model) for model in zip(sides, risks, strict=True)]
+    target = Scored(sides[0], np.array([0.3, 0.6]))
+    as_usual, doubled = rmia(Evidence.gather(np.ones(2, bool), target, references))
+    assert doubled == pytest.approx(np.log(2))
+    assert as_usual < doubled / 2
 
 
 def test_simple_attacks_match_their_definitions(hospital):

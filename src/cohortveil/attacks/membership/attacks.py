@@ -82,8 +82,7 @@ def rmia(evidence: Evidence) -> FloatArray:
     RMIA ranks this ratio among the population's. That leaves the order of records as it is, and
     only the ratio itself can be combined over a patient's records.
     """
-    expected = (expit(evidence.inside.mean) + expit(evidence.outside.mean)) / 2
-    return np.asarray(np.log(expit(evidence.log_odds) / expected))
+    return np.asarray(np.log(expit(evidence.log_odds) / evidence.expected))
 
 
 ATTACKS = {

@@ -28,10 +28,6 @@ class Controls:
     memorizing: Control
     null: Control
 
-    @property
-    def passed(self) -> bool:
-        return self.memorizing.flagged and not self.null.flagged
-
 
 def check_controls(cohort: Cohort, margins: Margins, seed: int) -> Controls:
     """Attack a model that memorizes these records: for its members, then for a random half."""

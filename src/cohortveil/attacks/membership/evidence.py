@@ -38,6 +38,8 @@ class Evidence:
     inside: Spread
     """The references that were trained on the record's patient."""
     outside: Spread
+    expected: FloatArray
+    """The references' probability of the true outcome, with both sides weighed alike."""
     shadow_log_odds: FloatArray
     """A sample of the references' answers, for which membership is known."""
     shadow_members: BoolArray
@@ -45,16 +47,18 @@ class Evidence:
     @classmethod
     def gather(cls, labels: BoolArray, target: Scored, references: Sequence[Scored]) -> "Evidence":
         """Every patient must be a member of some references and not of others."""
-        log_odds = np.array([_true_log_odds(labels, model.risks) for model in references])
+        chances = np.array([_true_chances(labels, model.risks) for model in references])
+        log_odds = _log_odds(chances)
         members = np.array([model.members for model in references])
         sample = np.random.default_rng(0).choice(
             members.size, min(members.size, SHADOW_RECORDS), replace=False
         )
         return cls(
             labels,
-            _true_log_odds(labels, target.risks),
+            _log_odds(_true_chances(labels, target.risks)),
             Spread.of(log_odds, members),
             Spread.of(log_odds, ~members),
+            _typical(chances, members),
             log_odds.ravel()[sample],
             members.ravel()[sample],
         )
@@ -65,6 +69,19 @@ class Evidence:
         return (self.inside.mean + self.outside.mean) / 2
 
 
-def _true_log_odds(labels: BoolArray, risks: FloatArray) -> FloatArray:
-    bounded = np.clip(risks.astype(np.float64), SMALLEST_RISK, 1 - SMALLEST_RISK)
-    return np.log(bounded / (1 - bounded)) * np.where(labels, 1, -1)
+def _true_chances(labels: BoolArray, risks: FloatArray) -> FloatArray:
+    risks = risks.astype(np.float64)
+    return np.clip(np.where(labels, risks, 1 - risks), SMALLEST_RISK, 1 - SMALLEST_RISK)
+
+
+def _log_odds(chances: FloatArray) -> FloatArray:
+    return np.log(chances / (1 - chances))
+
+
+def _typical(chances: FloatArray, members: BoolArray) -> FloatArray:
+    """The square of the mean root. One risk of exactly 0 would swamp a mean of logarithms."""
+    roots = np.sqrt(chances)
+    inside, outside = (
+        (roots * side).sum(axis=0) / side.sum(axis=0) for side in (members, ~members)
+    )
+    return np.asarray(((inside + outside) / 2) ** 2)
