@@ -9,6 +9,7 @@ from cohortveil.learn.recipe import Recipe
 from tests.learn.tables import cohort_of, records
 
 torch = pytest.importorskip("torch")
+pytest.importorskip("opacus")
 nn = torch.nn
 
 MODULE_FILE = """
@@ -60,11 +61,24 @@ class Centring(nn.Module):
         return batch - batch.mean(dim=0)
 
 
+class RunningTotal(nn.Module):
+    def forward(self, batch):
+        return batch.cumsum(dim=0)
+
+
+def zero_layer(inputs):
+    layer = nn.Linear(inputs, 1)
+    nn.init.zeros_(layer.weight)
+    return layer
+
+
 @pytest.mark.parametrize(
     ("build", "cause"),
     [
         (lambda n: nn.Sequential(nn.BatchNorm1d(n), nn.Linear(n, 1)), "other records.*statistics"),
         (lambda n: nn.Sequential(Centring(), nn.Linear(n, 1)), "other records"),
+        (lambda n: nn.Sequential(Centring(), zero_layer(n)), "other records"),
+        (lambda n: nn.Sequential(RunningTotal(), nn.Linear(n, 1)), "other records"),
         (lambda n: nn.Linear(n, 2), "one logit"),
         (lambda n: nn.Linear(n + 1, 1), "cannot take"),
         (lambda n: n, "torch.nn.Module"),

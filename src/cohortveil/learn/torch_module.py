@@ -3,6 +3,7 @@
 Opacus supplies each record's gradient, and nothing else. PyTorch loads only when it is used.
 """
 
+import copy
 import importlib
 import runpy
 import warnings
@@ -197,20 +198,31 @@ def _refuse_unsuitable(module: Any, inputs: int, private: bool) -> None:
             raise InputError("The module has no parameters to train.")
         if not private:
             return
-        before = {name: tensor.clone() for name, tensor in module.state_dict().items()}
-        if any(_mixes_records(module.train(mode), probe) for mode in (False, True)):
+        # A last layer that starts at zero would hide what lies below it.
+        stirred = copy.deepcopy(module)
+        for tensor in stirred.parameters():
+            tensor.add_(torch.randn_like(tensor), alpha=0.1)
+        before = {name: tensor.clone() for name, tensor in stirred.state_dict().items()}
+        if any(_mixes_records(stirred.train(mode), probe) for mode in (False, True)):
             problems.append("a record's output depends on the other records of its batch")
-        if any(not at.equal(before[name]) for name, at in module.state_dict().items()):
+        if any(not at.equal(before[name]) for name, at in stirred.state_dict().items()):
             problems.append("it stores statistics of its inputs")
     opacus = import_extra("opacus.validators", "torch")
-    problems += [str(error) for error in opacus.ModuleValidator.validate(module)]
+    problems += [str(error) for error in opacus.ModuleValidator.validate(module.train())]
     if problems:
         raise InputError(f"The module cannot be trained privately: {'; '.join(problems)}")
 
 
 def _mixes_records(module: Any, probe: Any) -> bool:
-    torch, answers = import_extra("torch", "torch"), []
-    for others in (probe[1:], 3 * probe[1:] + 1):
+    """Each record in turn is changed, since a recurrence reaches only those that follow it."""
+    torch = import_extra("torch", "torch")
+
+    def answers(inputs: Any) -> Any:
         with torch.random.fork_rng(devices=[]):
-            answers.append(module(torch.cat([probe[:1], others]))[0])
-    return not torch.allclose(*answers, atol=1e-6)
+            return module(inputs.clone())
+
+    usual = answers(probe)
+    return not all(
+        answers(probe.where(kept[:, None], 3 * probe + 1))[kept].allclose(usual[kept], atol=1e-6)
+        for kept in ~torch.eye(len(probe), dtype=torch.bool)
+    )
