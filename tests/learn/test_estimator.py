@@ -58,7 +58,37 @@ def test_arrays_with_groups():
         estimator.predict(array[:, :1])
 
 
+def test_one_patients_text_in_an_array_of_objects_changes_no_columns_type():
+    array = X["age", "lab", "ward"].to_numpy()
+    odd = array.copy()
+    odd[0, 1] = "<0.1"
+    usual, other = (PrivateClassifier(2, random_state=0).fit(it, Y) for it in (array, odd))
+    assert usual.model_.inputs == other.model_.inputs
+    assert roc_auc_score(Y, other.predict_proba(odd)[:, 1]) > 0.72
+
+
+def test_a_frames_model_takes_arrays_and_settings_in_any_case():
+    frame = X.with_columns(stay=pl.duration(days="age"))
+    columns = {"CODE": {"type": "icd10"}}
+    estimator = PrivateClassifier(patient="Patient", columns=columns).fit(frame, Y)
+    read = estimator.model_.columns
+    assert list(read) == ["age", "lab", "ward", "code", "stay"]
+    assert (read["code"].type, read["stay"].type) == ("icd10", "number")
+    estimator = PrivateClassifier(patient="patient", random_state=np.random.RandomState(0))
+    risks = estimator.fit(X, Y).predict_proba(X)
+    np.testing.assert_array_equal(estimator.predict_proba(X.to_numpy()), risks)
+    assert estimator.predict(X[:0]).shape == (0,)
+
+
+def test_one_patients_comma_cannot_rescale_the_others_numbers():
+    frame = pl.DataFrame({"gravity": ["1,5", "1.010", "1.025"]})
+    with pytest.raises(InputError, match="expected a number"):
+        PrivateClassifier(columns={"gravity": {"type": "number"}}).fit(frame, [0, 0, 1])
+
+
 def test_misuse():
+    with pytest.raises(InputError, match="y has one class"):
+        PrivateClassifier().fit(X, 0 * Y)
     with pytest.raises(NotFittedError):
         PrivateClassifier().predict(X)
     with pytest.raises(InputError, match="binary"):

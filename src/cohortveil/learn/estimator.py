@@ -1,6 +1,8 @@
 """A scikit-learn classifier with a per-patient epsilon."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
 from typing import Any, Self
 
 import narwhals as nw
@@ -18,7 +20,8 @@ from sklearn.utils.validation import (
 
 from cohortveil.arrays import FloatArray
 from cohortveil.cohort.load import load_cohort
-from cohortveil.cohort.schema import Column, Outcome, Source
+from cohortveil.cohort.schema import Column, ColumnType, Outcome, Source
+from cohortveil.cohort.spelling import cell_text, header_key
 from cohortveil.errors import InputError
 from cohortveil.learn.fit import fit
 from cohortveil.learn.recipe import Kind, Recipe
@@ -56,7 +59,7 @@ class PrivateClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         delta: float | None = None,
         columns: Mapping[str, Mapping[str, Any]] | None = None,
         settings: Mapping[str, Any] | None = None,
-        random_state: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.epsilon = epsilon
         self.patient = patient
@@ -80,31 +83,27 @@ class PrivateClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         recipe = Recipe(
             kind=self.kind, epsilon=self.epsilon, delta=self.delta, **(self.settings or {})
         )
-        frame = _frame(X)
-        columns, width = self._columns(frame), len(frame.columns)
         classes, labels = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise InputError("y has one class, and a classifier needs two.")
+        frame = self._first_frame(X)
+        columns = self._columns(frame)
         added = {_OUTCOME: labels} if groups is None else {_OUTCOME: labels, _GROUPS: groups}
         frame = frame.with_columns(
             nw.new_series(name, np.asarray(values), backend=frame.implementation)
             for name, values in added.items()
         )
-        source = Source(patient=self.patient if groups is None else _GROUPS)
+        # A decimal mark that was read from the cells could turn on one patient.
+        source = Source(patient=self.patient if groups is None else _GROUPS, decimal=".")
         cohort = load_cohort(source, columns, Outcome(column=_OUTCOME), frame.to_native())
-        self.model_ = fit(cohort, recipe, self.unit, self.random_state)
-        self.guarantee_ = self.model_.guarantee
-        self.classes_, self.n_features_in_ = classes, width
-        if nw.dependencies.is_into_dataframe(X):
-            self.feature_names_in_ = np.array(frame.columns[:width], object)
+        model = fit(cohort, recipe, self.unit, _seed(self.random_state))
+        self.model_ = replace(model, spelling=source.spelling())
+        self.guarantee_, self.classes_ = self.model_.guarantee, classes
         return self
 
     def predict_proba(self, X: Any) -> FloatArray:
-        check_is_fitted(self)
-        frame = _frame(X)
-        if not nw.dependencies.is_into_dataframe(X) and len(frame.columns) != self.n_features_in_:
-            raise InputError(
-                f"X has {len(frame.columns)} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input."
-            )
+        check_is_fitted(self, "model_")
+        frame = _frame(X) if nw.dependencies.is_into_dataframe(X) else self._named(_array(X))
         risks = predict_records(self.model_, frame.to_native())
         return np.column_stack([1 - risks, risks])
 
@@ -120,36 +119,86 @@ class PrivateClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags.non_deterministic = self.random_state is None
         return tags
 
+    def _first_frame(self, X: Any) -> nw.DataFrame[Any]:
+        """The training records, which also settle how later arrays are read."""
+        self._mixed: set[str] = set()
+        if nw.dependencies.is_into_dataframe(X):
+            frame = _frame(X)
+            self._names, self.n_features_in_ = frame.columns, len(frame.columns)
+            self.feature_names_in_ = np.array(frame.columns, object)
+            return frame
+        array = _array(X)
+        self.__dict__.pop("feature_names_in_", None)
+        self.n_features_in_ = array.shape[1]
+        self._names = [f"x{index}" for index in range(array.shape[1])]
+        if array.dtype == object:
+            self._mixed = set(self._names) - {self.patient, *(self.columns or ()), *self._helpers()}
+        return self._named(array)
+
+    def _named(self, array: Any) -> nw.DataFrame[Any]:
+        """Objects have no dtype, so their numbers and their text become a column each.
+
+        Choosing between the two by the cells would let one patient's cell show in the model.
+        """
+        if array.shape[1] != self.n_features_in_:
+            raise InputError(
+                f"X has {array.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        columns = {}
+        for name, cells in zip(self._names, array.T, strict=True):
+            if name in self._mixed:
+                numbers = [float(cell) if isinstance(cell, Real) else None for cell in cells]
+                columns[name] = pl.Series(numbers, dtype=pl.Float64)
+                columns[f"{name} as text"] = _text(cells).set(columns[name].is_not_null(), None)
+            else:
+                columns[name] = _text(cells) if array.dtype == object else pl.Series(cells)
+        return nw.from_native(pl.DataFrame(columns))
+
+    def _helpers(self) -> set[str]:
+        """The columns that only help to read another, such as a code's ICD version."""
+        declared = (self.columns or {}).values()
+        return {it[key] for it in declared for key in ("version", "born", "at") if key in it}
+
     def _columns(self, frame: nw.DataFrame[Any]) -> dict[str, Column]:
         """Types come from dtypes and never from values, which epsilon would not cover."""
-        declared = self.columns or {}
-        read_with = {
-            column.get(key) for column in declared.values() for key in ("version", "born", "at")
-        }
-        kinds = {
-            name: "number" if dtype.is_numeric() else "date" if dtype in _DATES else "category"
+        no_inputs = {header_key(name) for name in (self.patient, *self._helpers()) if name}
+        given: dict[str, dict[str, Any]] = {
+            name: {"type": _type_of(dtype)}
             for name, dtype in frame.schema.items()
-            if name != self.patient and name not in read_with
+            if header_key(name) not in no_inputs
         }
-        return {
-            name: Column.model_validate(
-                {"role": "feature", "type": kinds.get(name, "category"), **declared.get(name, {})}
-            )
-            for name in {**kinds, **declared}
-        }
+        spelled = {header_key(name): name for name in given}
+        for name, settings in (self.columns or {}).items():
+            own = name if name in given else spelled.get(header_key(name), name)
+            given.setdefault(own, {}).update(settings)
+        return {name: Column(**{"role": "feature", **keys}) for name, keys in given.items()}
 
 
-_DATES = (nw.Date, nw.Datetime)
+def _type_of(dtype: nw.dtypes.DType) -> ColumnType:
+    if dtype.is_numeric():
+        return "number"
+    return "date" if dtype in (nw.Date, nw.Datetime) else "category"
 
 
 def _frame(X: Any) -> nw.DataFrame[Any]:
-    """A frame with text column names. An array's columns are x0, x1 and so on."""
-    if nw.dependencies.is_into_dataframe(X):
-        frame: nw.DataFrame[Any] = nw.maybe_reset_index(nw.from_native(X, eager_only=True))
-        return frame.rename({name: str(name) for name in frame.columns})
+    """With text column names, and durations in days."""
+    frame: nw.DataFrame[Any] = nw.maybe_reset_index(nw.from_native(X, eager_only=True))
+    frame = frame.rename({name: str(name) for name in frame.columns})
+    durations = (name for name, dtype in frame.schema.items() if dtype == nw.Duration)
+    return frame.with_columns(frame[name].dt.total_seconds() / 86_400 for name in durations)
+
+
+def _array(X: Any) -> Any:
     array = check_array(X, accept_sparse=True, dtype=None, ensure_all_finite=False)
-    array = array.toarray() if sparse.issparse(array) else array
-    columns = array.T.tolist() if array.dtype == object else array.T
-    return nw.from_native(
-        pl.DataFrame({f"x{index}": column for index, column in enumerate(columns)}, strict=False)
-    )
+    return array.toarray() if sparse.issparse(array) else array
+
+
+def _text(cells: Any) -> pl.Series:
+    return pl.Series([cell_text(cell) for cell in cells], dtype=pl.String)
+
+
+def _seed(random_state: int | np.random.RandomState | None) -> int | None:
+    if isinstance(random_state, np.random.RandomState):
+        return random_state.randint(2**31 - 1)
+    return random_state
