@@ -145,6 +145,12 @@ def test_declared_values_are_known_however_rare():
     assert "burns" in model.layout.vocabularies[0].keys
 
 
+def test_declared_codes_match_in_any_spelling():
+    code = {"type": "icd10", "values": ("E119", "e11.4", "I10")}
+    model = fit(cohort_of(records(), code=code), Recipe(epsilon=1), "patient", 0)
+    assert model.layout.vocabularies[1].keys[:3] == ("e11.9", "e11.4", "i10")
+
+
 @pytest.mark.parametrize("library", ["scikit-learn", "xgboost"])
 def test_forests_equal_their_library(library, cohort, held_back):
     layout = MatrixLayout.of(cohort)

@@ -22,7 +22,8 @@ from cohortveil.cohort.matrix import (
     code_groupings,
     numbers_of,
 )
-from cohortveil.cohort.spelling import keys_of
+from cohortveil.cohort.spelling import as_text, keys_of
+from cohortveil.cohort.values import Conventions, canonical
 from cohortveil.learn.census import Census, Distribution, Sample, Tally
 from cohortveil.learn.guarantee import Mechanism
 from cohortveil.learn.randomness import Randomness
@@ -109,7 +110,9 @@ def _groupings(field: Field, private: bool) -> tuple[str | None, ...]:
 
 def _named(field: Field, grouping: str | None, tally: Tally, census: Census, delta: float) -> Tally:
     if field.column.values and grouping is None and field.level is None:
-        declared = [*keys_of(pl.Series(field.column.values)), None]
+        written = as_text(pl.Series(field.column.values))
+        labels = canonical(written, field.column.type, Conventions()).fill_null(written)
+        declared = [*keys_of(labels), None]
         return census.declared(tally, list(dict.fromkeys(declared)), _VOCABULARY_WEIGHT)
     return census.frequent(tally, delta, _VOCABULARY_WEIGHT)
 
