@@ -10,10 +10,10 @@ import safetensors.numpy
 
 from cohortveil.cohort.schema import Source
 from cohortveil.errors import InputError
-from cohortveil.learn.files import load_model, write_model
+from cohortveil.learn.files import load_export, load_model, write_model
 from cohortveil.learn.fit import fit
 from cohortveil.learn.network import Layer, Network
-from cohortveil.learn.onnx_export import onnx_inputs, write_onnx
+from cohortveil.learn.onnx_export import write_onnx
 from cohortveil.learn.recipe import Recipe
 from cohortveil.learn.scoring import predict_records
 from tests.learn.tables import cohort_of, records
@@ -56,6 +56,28 @@ def test_a_file_scores_raw_records_as_the_model_did(recipe, tmp_path):
         np.testing.assert_allclose(risks, model.predict(cohort), rtol=1e-6)
     strange = table[:2].with_columns(ward=pl.Series(["Moon", None]), lab=None, code=pl.lit("Z99"))
     assert np.isfinite(predict_records(loaded, strange)).all()
+
+
+@pytest.mark.parametrize("recipe", [RECIPES[1], RECIPES[3]])
+def test_columns_are_found_by_name_and_an_empty_table_has_no_risks(recipe, tmp_path):
+    table = records(300)
+    model = fitted(cohort_of(table), recipe)
+    shuffled = table[:, ::-1].with_columns(extra=1)
+    assert np.array_equal(predict_records(model, shuffled), predict_records(model, table))
+    table[:0].write_csv(tmp_path / "empty.csv")
+    for empty in (table[:0], tmp_path / "empty.csv"):
+        assert predict_records(model, empty).shape == (0,)
+
+
+@pytest.mark.parametrize("level", [None, 0, 2, "hidden"])
+def test_a_hierarchy_stays_out_of_a_file_that_can_score_without_it(level, tmp_path):
+    hierarchy, table = tmp_path / "wards.csv", records(2000)
+    hierarchy.write_text("Medical;W;*\nSurgical;W;*\nICU;U;*\nDay;C;*\nZanzibar;C;*\n")
+    cohort = cohort_of(table, ward={"hierarchy": hierarchy}).generalized({"ward": level})
+    model = fitted(cohort, RECIPES[1])
+    path = saved(model, tmp_path)
+    assert b"zanzibar" not in path.read_bytes().lower()
+    np.testing.assert_allclose(predict_records(load_model(path), table), model.predict(cohort))
 
 
 def test_a_file_keeps_the_studys_missing_markers(tmp_path):
@@ -140,12 +162,13 @@ def test_a_format_1_guarantee_still_reads_the_same():
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_onnx_gives_the_same_risks(recipe, tmp_path):
-    onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+    onnx, _ = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
     lab = {"type": "number", "range": (7.25, 7.6)}
     model = fitted(cohort_of(records(2000), lab=lab), recipe)
     table = records(300, seed=1)
     cohort = cohort_of(table.with_columns(table["ward"].scatter([0, 1], ["Moon", None])), lab=lab)
     path = saved(model, tmp_path, write_onnx)
     onnx.checker.check_model(onnx.load(path), full_check=True)
-    (risks,) = runtime.InferenceSession(path).run(None, onnx_inputs(model, cohort))
-    np.testing.assert_allclose(risks, model.predict(cohort), atol=1e-5)
+    export = load_export(path)
+    assert export.guarantee == model.guarantee
+    np.testing.assert_allclose(export.predict(cohort), model.predict(cohort), atol=1e-5)

@@ -1,4 +1,5 @@
 import math
+import os
 import stat
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,8 +17,8 @@ def guarantee(unit="patient", **settings):
 
 
 def entered(ledger, spent, limit=None):
-    with ledger.reserve("model", spent, limit) as reservation:
-        return reservation
+    ledger.enter("model", spent, limit)
+    return ledger.totals()
 
 
 @pytest.fixture
@@ -27,8 +28,8 @@ def ledger(tmp_path):
 
 def test_totals_compose_mechanisms(ledger):
     assert ledger.totals() == ()
-    assert entered(ledger, guarantee(), limit=1).totals[0].epsilon == guarantee().epsilon
-    (total,) = entered(ledger, guarantee(batch_size=500)).totals
+    assert entered(ledger, guarantee(), limit=1)[0].epsilon == guarantee().epsilon
+    (total,) = entered(ledger, guarantee(batch_size=500))
     assert (total.unit, total.models, total.delta) == ("patient", 2, 1e-5)
     assert math.sqrt(2) < total.epsilon < 1.5
     assert stat.S_IMODE(ledger.path.stat().st_mode) == 0o600
@@ -45,7 +46,7 @@ def test_units_never_mix(ledger):
     entered(ledger, guarantee())
     with pytest.raises(BudgetExceeded, match="no common total"):
         entered(ledger, guarantee("record"), limit=100)
-    totals = entered(ledger, guarantee("record")).totals
+    totals = entered(ledger, guarantee("record"))
     assert [(total.unit, round(total.epsilon, 2)) for total in totals] == [
         ("patient", 1),
         ("record", 1),
@@ -56,14 +57,21 @@ def test_a_plain_model_makes_the_total_unbounded(ledger):
     with pytest.raises(BudgetExceeded, match="unbounded"):
         entered(ledger, None, limit=100)
     entered(ledger, None)
-    assert [total.epsilon for total in entered(ledger, guarantee()).totals] == [math.inf]
+    assert [total.epsilon for total in entered(ledger, guarantee())] == [math.inf]
 
 
-def test_an_entry_stays_after_a_crash_unless_it_is_cancelled(ledger):
-    with pytest.raises(KeyboardInterrupt), ledger.reserve("crashed", guarantee(), None):
-        raise KeyboardInterrupt
-    entered(ledger, guarantee()).cancel()
-    assert [entry.model for entry in ledger.entries()] == ["crashed"]
+def test_removing_an_entry_leaves_the_others(ledger):
+    _, second, _ = (ledger.enter(name, guarantee(), None) for name in "abc")
+    ledger.remove(second)
+    assert [entry.model for entry in ledger.entries()] == ["a", "c"]
+
+
+def test_a_ledger_that_is_shared_through_a_link_stays_one_ledger(ledger, tmp_path):
+    entered(ledger, guarantee())
+    (tmp_path / "link.json").symlink_to(ledger.path)
+    entered(Ledger(tmp_path / "link.json"), guarantee())
+    with pytest.raises(BudgetExceeded):
+        entered(ledger, guarantee(), limit=1.6)
 
 
 @pytest.mark.parametrize(("limit", "admitted"), [(None, 24), (2.0, 3)])
@@ -89,6 +97,15 @@ def test_a_place_that_cannot_hold_a_ledger(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="--ledger"):
         entered(Ledger(tmp_path / "file" / "ledger.json"), guarantee())
+
+
+def test_a_read_only_folder(ledger, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr(os, "open", refuse)  # chmod doesn't stop root
+    with pytest.raises(InputError, match=r"Permission denied.*--ledger"):
+        entered(ledger, guarantee())
 
 
 def test_a_format_1_ledger_still_adds_up_the_same():

@@ -186,10 +186,14 @@ def test_inputs_that_the_study_leaves_out_clear_nothing(table):
     assert "could not use 1 of" in summary(results, "extraction")
 
 
-def test_own_private_model_file(table, tmp_path):
+@pytest.mark.parametrize("name", ["model.safetensors", "model.onnx"])
+def test_own_private_model_file(name, table, tmp_path):
+    if onnx := name.endswith("onnx"):
+        pytest.importorskip("onnx")
+        pytest.importorskip("onnxruntime")
     study = STUDY | {"strategies": {"bands": {"generalize": {"age": 10}}}}
-    cohortveil.train(study, table[table.member == 1], tmp_path, workers=1)
-    results = audit(table, model=str(tmp_path / "model.safetensors"))
+    cohortveil.train(study, table[table.member == 1], tmp_path, onnx=onnx, workers=1)
+    results = audit(table, model=str(tmp_path / name))
     assert outcomes(results)["membership"] == "not_detected"
     assert not is_stand_in(results)
     assert figure(results, "pld", "epsilon", analysis="privacy").value <= 1
@@ -198,6 +202,15 @@ def test_own_private_model_file(table, tmp_path):
     assert figure(results, None, "brier", analysis="utility", unit=None).value == pytest.approx(
         brier
     )
+
+
+def test_an_epsilon_for_records_meets_no_limit_for_patients():
+    table, limited = make_table(1_000), STUDY | {"limits": {"epsilon": 2}}
+    by_record = limited | {"study": STUDY["study"] | {"unit": "record"}}
+    model = cohortveil.train(by_record, table[table.member == 1], workers=1).model
+    assert not audit(table, by_record, model=model).exceeded
+    (reason,) = audit(table, limited, model=model).exceeded
+    assert "protects a record" in reason
 
 
 @pytest.mark.parametrize(

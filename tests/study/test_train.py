@@ -1,7 +1,9 @@
 import json
+import sys
 
 import numpy as np
 import polars as pl
+import pytest
 from safetensors.numpy import load_file
 
 import cohortveil
@@ -70,3 +72,52 @@ def test_a_plain_model_makes_the_total_unbounded(study, tmp_path):
     totals = [row for row in rows if row["metric"] == "total_epsilon"]
     assert totals
     assert all(row["unbounded"] and row["value"] is None for row in totals)
+
+
+@pytest.mark.parametrize(("kind", "cause"), [("torch", "no ONNX export"), ("mlp", "'onnx' extra")])
+def test_an_impossible_export_is_refused_before_any_charge(
+    kind, cause, write_study, tmp_path, monkeypatch
+):
+    study = write_study(tmp_path, f'kind = "{kind}"')
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    monkeypatch.delattr(train, "fit")
+    monkeypatch.delattr(train, "Ledger")
+    with pytest.raises(cohortveil.InputError, match=cause):
+        cohortveil.train(study, out=tmp_path / "out", onnx=True)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_training_that_fails_is_not_charged(write_study, tmp_path):
+    study = write_study(tmp_path, "learning_rate = 1e30\nweight_decay = 1e30")
+    with pytest.raises(cohortveil.InputError, match="diverged"):
+        cohortveil.train(study, workers=1)
+    assert json.loads((tmp_path / "study.ledger.json").read_text())["entries"] == []
+
+
+@pytest.mark.parametrize("recipe", ["epsilon = 1", 'kind = "boosting"'])
+@pytest.mark.parametrize("records", [25, 1_500])
+def test_halves_with_one_class_or_a_blank_column_clear_nothing(
+    recipe, records, write_study, tmp_path
+):
+    is_first = pl.int_range(pl.len()) == 0
+    table = cohortveil.synthetic_records(records, seed=1).with_columns(
+        readmitted=is_first.cast(int), age=pl.when(is_first).then(50)
+    )
+    study = write_study(tmp_path, f"[models.last]\n{recipe}", table)
+    results = cohortveil.train(study, workers=1)
+    assert results.verdicts[0].outcome == "undetermined"
+    json.loads(results.to_json(), parse_constant=pytest.fail)
+
+
+def test_one_patients_comma_cannot_rescale_the_others_numbers():
+    study = {
+        "study": {"bootstrap": 10},
+        "columns": {"gravity": {"role": "feature", "type": "number"}},
+        "outcome": {"column": "y"},
+    }
+    table = pl.DataFrame({"gravity": ["1,5", *["1.010", "1.025"] * 20], "y": [0, *[0, 1] * 20]})
+    with pytest.raises(cohortveil.InputError, match="decimal"):
+        cohortveil.train(study, table, workers=1)
+    assert cohortveil.train(study, table[1:], workers=1).model
+    commas = table.with_columns(pl.col("gravity").str.replace(".", ",", literal=True))
+    assert cohortveil.train(study | {"data": {"decimal": ","}}, commas, workers=1).model

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, Literal
 import numpy as np
 import safetensors
 import safetensors.numpy
-from pydantic import ValidationError
+from pydantic import ValidationError, model_validator
 
 from cohortveil.cohort.matrix import MatrixLayout
 from cohortveil.cohort.schema import Source
@@ -22,13 +22,14 @@ from cohortveil.learn.forest import Forest
 from cohortveil.learn.guarantee import Guarantee
 from cohortveil.learn.model import Input, Model, Scorer
 from cohortveil.learn.network import Layer, Network
+from cohortveil.learn.onnx_runtime import Export, open_session
 from cohortveil.learn.optimizer import Tuning
 from cohortveil.learn.recipe import Recipe
 from cohortveil.learn.torch_module import TorchModel
 from cohortveil.settings import Settings, Unit
 
 FORMAT = 1
-_KEY = "cohortveil"
+METADATA_KEY = "cohortveil"
 
 
 class Description(Settings):
@@ -45,11 +46,17 @@ class Description(Settings):
     guarantee: Guarantee | None
     group_epsilons: dict[int, float | None]
 
+    @model_validator(mode="after")
+    def _check_columns(self) -> "Description":
+        if not {part.column for part in self.layout.parts} <= self.inputs.keys():
+            raise ValueError("a feature has no column")
+        return self
+
 
 def write_model(model: Model, stream: BinaryIO) -> None:
     tensors = {name: np.array(array, order="C") for name, array in _tensors(model.scorer).items()}
     text = describe(model)
-    metadata = {_KEY: text, "checksum": _checksum(text, tensors)}
+    metadata = {METADATA_KEY: text, "checksum": _checksum(text, tensors)}
     stream.write(safetensors.numpy.save(tensors, metadata))
 
 
@@ -84,45 +91,59 @@ def load_model(path: str | Path, module: Any = None) -> Model:
         raise InputError(f"Cannot read the model file {path}.") from error
     except (safetensors.SafetensorError, TypeError) as error:
         raise InputError(f"{path} is damaged, or is not a safetensors file.") from error
-    if _KEY not in metadata:
+    if METADATA_KEY not in metadata:
         raise InputError(f"{path} is not a cohortveil model file.")
+    described = _description(metadata[METADATA_KEY], path)
+    if metadata.get("checksum") != _checksum(metadata[METADATA_KEY], tensors):
+        raise InputError(f"The model file {path} is damaged: its checksum does not match.")
+    recipe = _with_trusted_module(described.recipe, module)
     try:
-        version = int(json.loads(metadata[_KEY])["format"])
-        if version <= FORMAT and metadata["checksum"] == _checksum(metadata[_KEY], tensors):
-            return _model(Description.model_validate_json(metadata[_KEY]), tensors, module)
-    except InputError:
-        raise
+        return _model(described, recipe, _scorer(recipe, described.layout, tensors))
     except (ValueError, KeyError, TypeError, IndexError) as error:
         raise InputError(f"The model file {path} is damaged.") from error
-    if version > FORMAT:
-        raise InputError(
-            f"{path} has model format {version}, and this cohortveil reads up to {FORMAT}. "
-            "Upgrade cohortveil."
-        )
-    raise InputError(f"The model file {path} is damaged: its checksum does not match.")
 
 
-def _model(described: Description, tensors: dict[str, Any], module: Any) -> Model:
-    recipe, layout = _with_trusted_module(described.recipe, module), described.layout
-    if not {part.column for part in layout.parts} <= described.inputs.keys():
-        raise ValueError("a feature has no column")
-    scorer: Scorer
+def load_export(path: Path) -> Model | None:
+    """The model in an ONNX file, or None if `train` did not write the file."""
+    text = open_session(path).get_modelmeta().custom_metadata_map.get(METADATA_KEY)
+    if text is None:
+        return None
+    described = _description(text, path)
+    return _model(described, described.recipe, Export(path))
+
+
+def _description(text: str, path: str | Path) -> Description:
+    try:
+        version = int(json.loads(text)["format"])
+        if version <= FORMAT:
+            return Description.model_validate_json(text)
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"The model file {path} is damaged.") from error
+    raise InputError(
+        f"{path} has model format {version}, and this cohortveil reads up to {FORMAT}. "
+        "Upgrade cohortveil."
+    )
+
+
+def _scorer(recipe: Recipe, layout: MatrixLayout, tensors: dict[str, Any]) -> Scorer:
     if recipe.kind == "torch":
-        scorer = TorchModel(recipe, tensors)
-    elif recipe.grows_trees:
-        scorer = Forest(**tensors)
-        scorer.check(len(layout.ordinal_parts))
-    else:
-        depths = range(len(tensors) // 2)
-        scorer = Network(
-            tuple(Layer(tensors[f"{i}.weights"], tensors[f"{i}.bias"]) for i in depths)
-        )
-        scorer.check(layout.width)
+        return TorchModel(recipe, tensors)
+    if recipe.grows_trees:
+        forest = Forest(**tensors)
+        forest.check(len(layout.ordinal_parts))
+        return forest
+    depths = range(len(tensors) // 2)
+    network = Network(tuple(Layer(tensors[f"{i}.weights"], tensors[f"{i}.bias"]) for i in depths))
+    network.check(layout.width)
+    return network
+
+
+def _model(described: Description, recipe: Recipe, scorer: Scorer) -> Model:
     return Model(
         recipe,
         described.unit,
         described.inputs,
-        layout,
+        described.layout,
         scorer,
         described.calibration,
         described.guarantee,
@@ -154,6 +175,7 @@ def _tensors(scorer: Scorer) -> dict[str, Any]:
         return dict(scorer.state)
     if isinstance(scorer, Forest):
         return dataclasses.asdict(scorer)
+    assert isinstance(scorer, Network)
     return {
         f"{depth}.{name}": array
         for depth, layer in enumerate(scorer.layers)

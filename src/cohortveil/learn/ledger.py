@@ -49,22 +49,10 @@ class Total:
     models: int
 
 
-@dataclass(frozen=True)
-class Reservation:
-    """An entry that is already in the ledger, and the totals with it."""
-
-    ledger: "Ledger"
-    entry: Entry
-    totals: tuple[Total, ...]
-
-    def cancel(self) -> None:
-        """Take the entry out again. This is right only if the model was never saved."""
-        self.ledger.remove(self.entry)
-
-
-@dataclass(frozen=True)
 class Ledger:
-    path: Path
+    def __init__(self, path: Path) -> None:
+        # Replacing a link would split a ledger that two studies share, and its lock.
+        self.path = path.expanduser().resolve()
 
     def entries(self) -> tuple[Entry, ...]:
         try:
@@ -85,10 +73,7 @@ class Ledger:
     def totals(self) -> tuple[Total, ...]:
         return _totals(self.entries())
 
-    @contextmanager
-    def reserve(
-        self, model: str, guarantee: Guarantee | None, limit: float | None
-    ) -> Iterator[Reservation]:
+    def enter(self, model: str, guarantee: Guarantee | None, limit: float | None) -> Entry:
         """Enter a model before it is trained, unless that would pass `limit`.
 
         Checking and entering happen under one lock, so trainings cannot pass the limit together.
@@ -97,13 +82,13 @@ class Ledger:
         entry = Entry(id=uuid.uuid4().hex, model=model, time=datetime.now(UTC), guarantee=guarantee)
         with self._locked():
             entries = (*self.entries(), entry)
-            totals = _totals(entries)
             if limit is not None:
-                _enforce(totals, limit, model)
+                _enforce(_totals(entries), limit, model)
             self._write(entries)
-        yield Reservation(self, entry, totals)
+        return entry
 
     def remove(self, entry: Entry) -> None:
+        """This is right only if the model was never handed out."""
         with self._locked():
             self._write(tuple(kept for kept in self.entries() if kept.id != entry.id))
 

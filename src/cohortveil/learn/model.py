@@ -5,21 +5,24 @@ from dataclasses import dataclass, field
 
 from cohortveil.arrays import FloatArray
 from cohortveil.cohort.cohort import Cohort, Field
+from cohortveil.cohort.levels import HIDDEN
 from cohortveil.cohort.matrix import MatrixLayout
 from cohortveil.cohort.schema import Column, Level, Source
+from cohortveil.cohort.spelling import HIDDEN_LABEL
 from cohortveil.errors import InputError
 from cohortveil.learn.calibration import Calibration
 from cohortveil.learn.design import Design
 from cohortveil.learn.forest import Forest
 from cohortveil.learn.guarantee import Guarantee
 from cohortveil.learn.network import Network
+from cohortveil.learn.onnx_runtime import Export
 from cohortveil.learn.optimizer import Tuning
 from cohortveil.learn.plan import TrainingPlan
 from cohortveil.learn.recipe import Recipe
 from cohortveil.learn.torch_module import TorchModel
 from cohortveil.settings import Settings, Unit
 
-Scorer = Network | Forest | TorchModel
+Scorer = Network | Forest | TorchModel | Export
 
 
 class Input(Settings):
@@ -32,12 +35,14 @@ class Input(Settings):
     @classmethod
     def of(cls, field: Field) -> "Input":
         """A hierarchy file may list rare values, so it is kept only where scoring needs it."""
-        needed = isinstance(field.level, int | float)
-        return cls(
-            column=field.column.model_copy(update={"hierarchy": None}),
-            level=field.level,
-            hierarchy=field.hierarchy if needed else None,
-        )
+        column, level = field.column.model_copy(update={"hierarchy": None}), field.level
+        if not field.hierarchy or not isinstance(level, int | float):
+            return cls(column=column, level=level)
+        if level == 0:
+            return cls(column=column)
+        if all(row[int(level)] == HIDDEN_LABEL for row in field.hierarchy):
+            return cls(column=column, level=HIDDEN)
+        return cls(column=column, level=level, hierarchy=field.hierarchy)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +85,8 @@ class Model:
             raise InputError(f"The model needs columns that are not declared: {', '.join(absent)}.")
         raw = {name: to for name, to in self.levels.items() if cohort.fields[name].level is None}
         cohort = cohort.generalized(raw) if raw else cohort
+        if isinstance(self.scorer, Export):
+            return self.scorer.risks(self.layout, cohort)
         if isinstance(self.scorer, Forest):
             return self.calibration.risks(self.scorer.logits(self.layout.ordinal(cohort)))
         return self.calibration.risks(self.scorer.logits(Design.of(self.layout, cohort)))

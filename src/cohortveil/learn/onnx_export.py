@@ -10,43 +10,37 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from cohortveil.cohort.cohort import Cohort
-from cohortveil.cohort.matrix import Curve, Vocabulary, category_keys, numbers_of
+from cohortveil.cohort.matrix import Curve, Vocabulary
 from cohortveil.errors import InputError, import_extra
-from cohortveil.learn.files import describe
+from cohortveil.learn.files import METADATA_KEY, describe
 from cohortveil.learn.forest import Forest
 from cohortveil.learn.model import Model
 from cohortveil.learn.network import Network
+from cohortveil.learn.onnx_runtime import input_name
+from cohortveil.learn.recipe import Recipe
 
 _OPSETS = {"": 18, "ai.onnx.ml": 3}
 _IR_VERSION = 8
 _OUTPUT = "cohortveil/risk"
 
 
+def check_exportable(recipe: Recipe) -> None:
+    """So that no budget is spent on a model that then can't be written."""
+    if recipe.kind == "torch":
+        raise InputError("A model of kind 'torch' has no ONNX export. Leave out --onnx.")
+    import_extra("onnx", "onnx")
+
+
 def write_onnx(model: Model, stream: BinaryIO) -> None:
     description, graph = describe(model), _Graph()
-    if isinstance(model.scorer, Network):
-        logits = _network(graph, model, model.scorer)
-    elif isinstance(model.scorer, Forest):
+    if isinstance(model.scorer, Forest):
         logits = _forest(graph, model, model.scorer)
     else:
-        raise InputError("A PyTorch model is exported by torch.onnx, from model.scorer.module(n).")
+        assert isinstance(model.scorer, Network)
+        logits = _network(graph, model, model.scorer)
     scaled = graph.add("Mul", graph.add("Reshape", logits, [-1]), model.calibration.slope)
     risks = graph.add("Sigmoid", graph.add("Add", scaled, model.calibration.intercept))
     stream.write(graph.serialized(risks, description))
-
-
-def onnx_inputs(model: Model, cohort: Cohort) -> dict[str, Any]:
-    """The inputs of the exported graph, for records that are already at the model's levels."""
-    inputs = {}
-    for part in model.layout.parts:
-        field = cohort.fields[part.column]
-        if isinstance(part, Curve):
-            table = np.asarray(numbers_of(field))
-        else:
-            table = category_keys(field, part.grouping).fill_null("").to_numpy()
-        inputs[_input_name(part)] = table[cohort.codes(part.column)]
-    return inputs
 
 
 class _Graph:
@@ -60,7 +54,7 @@ class _Graph:
         self._names = (f"cohortveil/{number}" for number in itertools.count())
 
     def input(self, part: Curve | Vocabulary) -> str:
-        types, name = self.onnx.TensorProto, _input_name(part)
+        types, name = self.onnx.TensorProto, input_name(part)
         element = types.DOUBLE if isinstance(part, Curve) else types.STRING
         self._inputs.append(self.onnx.helper.make_tensor_value_info(name, element, ["records"]))
         return name
@@ -80,7 +74,7 @@ class _Graph:
             opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
             ir_version=_IR_VERSION,
         )
-        helper.set_model_props(model, {"cohortveil": description})
+        helper.set_model_props(model, {METADATA_KEY: description})
         return bytes(model.SerializeToString())
 
     def _constant(self, value: Any) -> str:
@@ -88,11 +82,6 @@ class _Graph:
         array = array.astype(np.float64 if array.dtype.kind == "f" else np.int64)
         self._constants.append(self.onnx.numpy_helper.from_array(array, name))
         return name
-
-
-def _input_name(part: Curve | Vocabulary) -> str:
-    grouped = isinstance(part, Vocabulary) and part.grouping
-    return f"{part.column}/{grouped}" if grouped else part.column
 
 
 def _number(graph: _Graph, model: Model, curve: Curve) -> tuple[str, str]:

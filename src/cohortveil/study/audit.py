@@ -22,7 +22,7 @@ from cohortveil.study.audit_subject import Subject, from_model, from_scores
 from cohortveil.study.cost import Meter
 from cohortveil.study.extract import Extract, JobOutput
 from cohortveil.study.file import Study
-from cohortveil.study.limits import gate
+from cohortveil.study.limits import gate, limit_row
 from cohortveil.study.train import refit
 from cohortveil.study.training_record import measure_guarantee
 from cohortveil.study.trial import probe
@@ -70,7 +70,18 @@ def audit_model(
     access = "scores" if subject.predict is None else "queries"
     audited = {"kind": subject.kind, "access": access, "references": origin, "stand_in": stand_in}
     notes = {"model": MODEL_NAME, "audited": audited, "inputs": list(cohort.inputs)}
-    return JobOutput(gate(findings.about(None, MODEL_NAME), study.limits), notes)
+    return JobOutput(_gated(findings.about(None, MODEL_NAME), subject, study), notes)
+
+
+def _gated(findings: Findings, subject: Subject, study: Study) -> Findings:
+    """An epsilon for one record can't meet a limit that was set for whole patients."""
+    limits, by_record = study.limits, subject.guarantee and subject.guarantee.unit == "record"
+    if limits.epsilon is None or not by_record or study.study.unit == "record":
+        return gate(findings, limits)
+    fact = "its epsilon protects a record, and this study protects the patient."
+    failed = limit_row((None, MODEL_NAME), "epsilon", limits.epsilon, None, False, fact)
+    others = limits.model_copy(update={"epsilon": None})
+    return Findings.merged([gate(findings, others), Findings((failed,))])
 
 
 def _references(subject: Subject, extract: Extract) -> tuple[list[Scored], str]:

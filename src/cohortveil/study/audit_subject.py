@@ -13,7 +13,7 @@ from cohortveil.attacks.target import Predict, Refit, Scored
 from cohortveil.cohort.coding import source_columns
 from cohortveil.cohort.cohort import Cohort
 from cohortveil.cohort.load import read_table
-from cohortveil.learn.files import load_model
+from cohortveil.learn.files import load_export, load_model
 from cohortveil.learn.guarantee import Guarantee
 from cohortveil.learn.model import Model
 from cohortveil.learn.scoring import predict_records
@@ -47,6 +47,8 @@ def from_model(records: AuditInput, members: BoolArray, model: Any, module: str 
         model = Path(model).expanduser()
         if model.suffix.lower() == ".safetensors":
             model = load_model(model, module)
+        elif model.suffix.lower() == ".onnx" and model.is_file():
+            model = load_export(model) or model
     if isinstance(model, Model):
         return _from_own(records, members, model)
     return _from_foreign(records, members, model)

@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,12 +12,14 @@ import numpy as np
 from cohortveil.arrays import BoolArray
 from cohortveil.attacks.target import Predict, Scored
 from cohortveil.cohort.cohort import Cohort
+from cohortveil.cohort.load import load_cohort
+from cohortveil.errors import InputError
 from cohortveil.findings import Findings, Measure
 from cohortveil.learn.files import write_model
 from cohortveil.learn.fit import fit, planned_guarantee
-from cohortveil.learn.ledger import BudgetExceeded, Ledger, Total
+from cohortveil.learn.ledger import BudgetExceeded, Ledger
 from cohortveil.learn.model import Model
-from cohortveil.learn.onnx_export import write_onnx
+from cohortveil.learn.onnx_export import check_exportable, write_onnx
 from cohortveil.learn.recipe import Recipe
 from cohortveil.output import Writer
 from cohortveil.settings import Unit
@@ -35,6 +37,10 @@ def train_model(
     study = extract.study
     chosen, recipe = study.all_strategies[strategy], study.all_models[model]
     notes = {"strategy": strategy, "model": model}
+    if onnx:
+        check_exportable(recipe)
+    if recipe.private:
+        _refuse_guessed_decimals(extract)
     # Suppression, rare grouping and search look at other patients, which epsilon wouldn't cover.
     cohort = replace(extract.cohort.collected().generalized(chosen.generalize), patient_ids=None)
     members = _secret_coins(cohort.patient_count, 1 - study.study.held_back)[cohort.patients]
@@ -56,22 +62,40 @@ def train_model(
     planned = planned_guarantee(recipe, cohort.take(members), study.study.unit)
     book, limit = Ledger(ledger), study.limits.epsilon
     try:
-        with book.reserve(model, planned, limit) as entry:
-            output = None
-            try:
-                output = audited_model()
-            finally:
-                if output is None or output.model is None:
-                    entry.cancel()
+        entry = book.enter(model, planned, limit)
     except BudgetExceeded as refusal:
         refused = limit_row((strategy, model), "epsilon", limit, None, False, str(refusal))
-        output = JobOutput(Findings((refused,)), notes)
-    totals = _measure_totals(book.totals())
-    return replace(output, findings=Findings.merged([output.findings, totals]))
+        return _with_totals(JobOutput(Findings((refused,)), notes), book)
+    output = None
+    try:
+        output = audited_model()
+    finally:
+        if output is None or output.model is None:
+            book.remove(entry)
+    return _with_totals(output, book)
 
 
 def refit(recipe: Recipe, unit: Unit, cohort: Cohort, seed: int) -> Predict:
     return fit(cohort, recipe, unit, seed).predict
+
+
+def _refuse_guessed_decimals(extract: Extract) -> None:
+    """One patient's `1,5` can turn everyone's `1.025` into 1025, which epsilon wouldn't cover."""
+    study, fields = extract.study, extract.cohort.fields
+    numeric = {
+        name: it.column for name, it in fields.items() if it.column.type in ("number", "age")
+    }
+    if study.data.decimal or not numeric:
+        return
+    with suppress(InputError):
+        pointed = study.data.model_copy(update={"decimal": "."})
+        again = load_cohort(pointed, numeric, study.outcome, extract.data).fields
+        if all(again[name].values.equals(fields[name].values) for name in numeric):
+            return
+    raise InputError(
+        "Some numbers can be read in two ways, and a private model can't take its reading from "
+        'other patients. Set [data] decimal to "," or ".".'
+    )
 
 
 def _fit_and_audit(
@@ -104,21 +128,20 @@ def _secret_coins(count: int, chance: float) -> BoolArray:
     return np.frombuffer(secrets.token_bytes(4 * count), np.uint32) < int(chance * 2**32)
 
 
-def _measure_totals(totals: Iterable[Total]) -> Findings:
-    return Findings(
-        tuple(
-            Measure(
-                "privacy",
-                "total_epsilon",
-                total.epsilon,
-                method="ledger",
-                unit=total.unit,
-                details={
-                    "delta": total.delta,
-                    "models": total.models,
-                    "unbounded": math.isinf(total.epsilon),
-                },
-            )
-            for total in totals
+def _with_totals(output: JobOutput, book: Ledger) -> JobOutput:
+    totals = tuple(
+        Measure(
+            "privacy",
+            "total_epsilon",
+            total.epsilon,
+            method="ledger",
+            unit=total.unit,
+            details={
+                "delta": total.delta,
+                "models": total.models,
+                "unbounded": math.isinf(total.epsilon),
+            },
         )
+        for total in book.totals()
     )
+    return replace(output, findings=Findings.merged([output.findings, Findings(totals)]))

@@ -12,6 +12,7 @@ from scipy.special import expit, softmax
 from cohortveil.arrays import FloatArray
 from cohortveil.errors import InputError, import_extra
 from cohortveil.learn.foreign.model import Foreign, as_numbers, positive_classes
+from cohortveil.learn.onnx_runtime import open_session
 
 _BATCH = 8192
 _ONNX_TYPES = {
@@ -59,17 +60,11 @@ def from_torch(module: Any) -> Foreign:
 
 
 def from_onnx(path: Path, positive: Sequence[str]) -> Foreign:
-    runtime = import_extra("onnxruntime", "onnx")
-    options = runtime.SessionOptions()
-    options.log_severity_level = 4  # its logs quote the cells that it can't read
-    try:
-        session = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    except Exception as error:  # its errors share no narrower base
-        raise InputError(f"{path.name} is not an ONNX model that can be run.") from error
+    session = open_session(path)
     inputs = session.get_inputs()
     output = session.get_outputs()[-1].name  # converters put the label before the probabilities
     if output.startswith("cohortveil/"):  # its inputs are encoded keys, not cells
-        raise InputError(f"{path.name} is an export. Audit the model.safetensors beside it.")
+        raise InputError(f"{path.name} is a cohortveil export that has lost its metadata.")
     one_matrix = len(inputs) == 1 and inputs[0].shape[1:] not in ([], [1])
     probabilities, words = _Probabilities(), _words_in(path)
     blank = "nan" if "nan" in words else ""  # how converters write a missing category

@@ -1,0 +1,51 @@
+"""Running ONNX graphs, our own exports among them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cohortveil.arrays import FloatArray
+from cohortveil.cohort.cohort import Cohort
+from cohortveil.cohort.matrix import Curve, MatrixLayout, Vocabulary, category_keys, numbers_of
+from cohortveil.errors import InputError, import_extra
+
+
+@dataclass(frozen=True, eq=False)
+class Export:
+    """A graph from `write_onnx`. It is kept as a path, since a session can't go to a worker."""
+
+    path: Path
+
+    def risks(self, layout: MatrixLayout, cohort: Cohort) -> FloatArray:
+        (risks,) = open_session(self.path).run(None, onnx_inputs(layout, cohort))
+        return np.asarray(risks)
+
+
+def open_session(path: Path) -> Any:
+    runtime = import_extra("onnxruntime", "onnx")
+    options = runtime.SessionOptions()
+    options.log_severity_level = 4  # its logs quote the cells that it can't read
+    try:
+        return runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its errors share no narrower base
+        raise InputError(f"{path.name} is not an ONNX model that can be run.") from error
+
+
+def onnx_inputs(layout: MatrixLayout, cohort: Cohort) -> dict[str, Any]:
+    """The inputs of an export, for records that are already at the model's levels."""
+    inputs = {}
+    for part in layout.parts:
+        field = cohort.fields[part.column]
+        if isinstance(part, Curve):
+            table = np.asarray(numbers_of(field))
+        else:
+            table = category_keys(field, part.grouping).fill_null("").to_numpy()
+        inputs[input_name(part)] = table[cohort.codes(part.column)]
+    return inputs
+
+
+def input_name(part: Curve | Vocabulary) -> str:
+    grouping = part.grouping if isinstance(part, Vocabulary) else None
+    return f"{part.column}/{grouping}" if grouping else part.column
