@@ -10,7 +10,7 @@ import psutil
 
 from benchmarks.harness import ROOT
 
-SECTIONS = ("studies", "commands", "deidentification", "reading", "training", "auditing")
+SECTIONS = ("studies", "commands", "deidentification", "extracts", "training", "auditing")
 PAGE = ROOT / "docs" / "benchmarks.md"
 
 

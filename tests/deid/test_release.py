@@ -164,6 +164,12 @@ def test_safe_harbor_meets_its_own_checks():
     ]
 
 
+def test_an_age_that_is_declared_as_a_number_passes_no_check_of_ages():
+    results = release({"age": [95, 40]}, {"age": "number"})
+    checks = {it.details["check"]: it.value for it in results.select(method="safe_harbor")}
+    assert checks == {"record_keys": 1, "other_columns": None}
+
+
 def test_every_thinly_populated_zip_area_becomes_000():
     areas = "036 059 063 102 202 203 204 205 369 556 692 753 772 790 "
     areas += "821 823 830 831 878 879 884 890 893"

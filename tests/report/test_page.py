@@ -122,6 +122,25 @@ def test_a_sweep_is_charted_against_epsilon(page, reports):
         assert title in titles
 
 
+@pytest.mark.parametrize(
+    ("title", "column", "wanted"),
+    [
+        ("Utility on held-back patients", "Brier", {"analysis": "utility", "metric": "brier"}),
+        ("The best copy", "Correlation", {"metric": "correlation"}),
+        ("The best copy", "MAE", {"metric": "mae"}),
+        ("Model and copy side by side", "AUROC, model", {"metric": "victim_auroc"}),
+        ("Behind the membership verdicts", "AUROC", {"method": "best", "metric": "auroc"}),
+    ],
+)
+def test_a_table_shows_its_measure(page, reports, results, title, column, wanted):
+    page.goto(reports["run"].as_uri())
+    table = page.locator("details", has=page.get_by_text(title, exact=True))
+    place = table.locator("thead th").all_text_contents().index(column)
+    cell = table.locator("tbody tr").first.locator("td").nth(place - 1).text_content()
+    row = results["run"].select(model="plain", group="all", **wanted)[0]
+    assert cell == f"{row.value:.3f}{row.low:.3f} to {row.high:.3f}"
+
+
 def test_a_notebook_shows_the_report_and_gets_a_frame(page, results):
     page.set_content(results["risk"]._repr_html_())
     assert page.frame_locator("iframe").locator("h1").inner_text() == "Re-identification risk"

@@ -162,8 +162,10 @@ class ReidentificationSettings(Settings):
 
 
 _CODE_TYPES = ("icd10", "icd9", "icd")
-_BASELINE: dict[str, Level] = {"age": 3, "date": "quarter"} | dict.fromkeys(_CODE_TYPES, "category")
-_ENHANCED = _BASELINE | {"age": 10, "zip": "zip3"} | dict.fromkeys(_CODE_TYPES, "prefix2")
+_BASELINE: dict[str, Level] = {"age": 3, "date": "quarter"}
+_BASELINE |= dict.fromkeys(_CODE_TYPES, "category")
+_ENHANCED: dict[str, Level] = {"age": 10, "date": "quarter", "zip": "zip3"}
+_ENHANCED |= dict.fromkeys(_CODE_TYPES, "prefix2")
 
 
 def default_strategies(

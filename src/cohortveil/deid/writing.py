@@ -19,7 +19,7 @@ from cohortveil.deid.linked import KEPT
 from cohortveil.deid.recoding import by_code
 from cohortveil.deid.release import Release
 from cohortveil.deid.reweighting import class_weights
-from cohortveil.deid.tables import joined, shuffled
+from cohortveil.deid.tables import joined, shuffled, tallied
 from cohortveil.errors import InputError
 from cohortveil.output import FileWriter, FolderWriter, Writer
 
@@ -76,7 +76,7 @@ class FinalRows:
         lookups = {}
         for name, field in self.release.cohort.fields.items():
             # A text column shares one buffer of labels, which must hold none that were suppressed.
-            used = set(fetched(self.codes.select(name).unique())[name])
+            used = set(fetched(tallied(self.codes, name))[name])
             labels = [label if code in used else None for code, label in enumerate(field.values)]
             values = pl.Series(labels, dtype=pl.String)
             lookups[name] = by_code(name, spell(replace(field, values=values)))

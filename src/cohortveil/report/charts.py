@@ -5,6 +5,7 @@ from typing import Any
 
 from cohortveil.report.plotting import Axis, Chart, Point, Series, guide, pen
 from cohortveil.report.reading import Document, Rows, Subject, strategy_name, subject_name
+from cohortveil.report.wording import ATTACKS
 
 _ANSWERS = {"full": "full answers", "rounded": "rounded answers", "label": "flag only"}
 _LOWEST_RATE = 0.001
@@ -84,7 +85,8 @@ def _roc(document: Document) -> Chart:
         if drawn:
             strongest = max(drawn, key=lambda row: row["value"])["method"]
             points = [it for it in _points(curves.where(method=strongest), "fpr") if it[1] > 0]
-            series.append(Series(f"{subject_name(subject)} ({strongest})", points, *pen(index)))
+            label = f"{subject_name(subject)} ({ATTACKS[strongest]})"
+            series.append(Series(label, points, *pen(index)))
     bound = membership.about(document.focus).where(metric="roc_bound", unit="patient")
     limits = (_LOWEST_RATE, 1)
     return Chart(

@@ -73,7 +73,7 @@ def _privacy(rows: Rows) -> Iterator[Table]:
         "Epsilon follows from the settings, so it has no interval. The total adds the private "
         "encoding and calibration to DP-SGD. Canaries give a lower bound on DP-SGD's epsilon, "
         "which would pass it if the trainer were broken.",
-        rows.where(metric={row["metric"] for row in rows} - {"total_epsilon"}),
+        rows.without("total_epsilon"),
         _MODEL,
         {
             "Epsilon": figure("epsilon", brief),
@@ -150,7 +150,7 @@ def _median(metric: str) -> Reader:
 def _screen(rows: Rows) -> Iterator[Table]:
     yield pivot(
         "Screen of diagnoses",
-        "The paper's screen with the confidence attack, corrected by Benjamini-Hochberg over all "
+        "The paper's screen with the RMIA attack, corrected by Benjamini-Hochberg over all "
         "labels of at least 11 patients. It sets no verdict.",
         rows.where(group="all"),
         _MODEL,
@@ -196,7 +196,7 @@ def _screen(rows: Rows) -> Iterator[Table]:
 
 
 def _extraction(rows: Rows) -> Iterator[Table]:
-    headline = Rows(tuple(row for row in rows if "source" not in row))
+    headline = rows.without("sweep_correlation", "sweep_agreement")
     yield pivot(
         "The best copy",
         "The counterpart of the paper's Tables 6 and 8, on patients that neither model saw. "
@@ -209,6 +209,7 @@ def _extraction(rows: Rows) -> Iterator[Table]:
             "Correlation": figure("correlation"),
             "MAE": figure("mae"),
             "Same high-risk flag": figure("agreement", percent),
+            "High-risk flags found": figure("flags_found", percent),
             "Membership attack on the copy": figure("copy_membership_auroc"),
         },
     )
@@ -246,13 +247,17 @@ def _queries(source: str, answers: str) -> Reader:
     return read
 
 
+def _attacked_column(row: Row) -> str:
+    return str(row["method"]) + ("" if row["group"] == "all" else f", {_group(row)}")
+
+
 def _attribute(rows: Rows) -> Table:
     return pivot(
         "Attribute inference",
         "How much more often a sensitive value is guessed with the model than without. Only the "
         "members' excess over non-members is a leak; the rest is what the model knows of everyone.",
         Rows(tuple(row for row in rows if row["method"])),
-        ("Column", lambda row: f"{row['method']}, {_group(row).lower()}"),
+        ("Column", _attacked_column),
         {
             "Without the model": figure("imputation_accuracy"),
             "Gain, members": figure("member_gain", signed),

@@ -29,6 +29,9 @@ class Rows:
             rows = tuple(row for row in rows if row.get(column) in allowed)
         return Rows(rows)
 
+    def without(self, *metrics: str) -> "Rows":
+        return Rows(tuple(row for row in self.rows if row["metric"] not in metrics))
+
     def about(self, subject: Subject) -> "Rows":
         return self.where(strategy=subject[0], model=subject[1])
 

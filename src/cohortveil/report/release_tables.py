@@ -198,13 +198,16 @@ def _side_effects(rows: Rows, document: Document) -> Iterator[Table]:
     differences = removed.where(metric="standardized_difference").measured()
     largest: list[Row] = []
     for strategy in document.strategies:
-        ranked = sorted(differences.where(strategy=strategy), key=lambda row: -abs(row["value"]))
+        ranked = sorted(
+            differences.where(strategy=strategy),
+            key=lambda row: (row["group"] != "outcome=positive", -abs(row["value"])),
+        )
         for row in ranked[:_GROUPS_SHOWN]:
             largest += removed.where(strategy=strategy, group=row["group"])
     yield pivot(
         "Who suppression removed",
-        "The groups that differ most between removed and released records. A standardized "
-        "difference beyond 0.1 is usually taken to matter.",
+        "The outcome, and the groups that differ most between removed and released records. "
+        "A standardized difference beyond 0.1 is usually taken to matter.",
         Rows(tuple(largest)),
         ("Group", lambda row: group_name(row["group"])),
         {

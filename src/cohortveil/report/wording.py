@@ -15,6 +15,11 @@ ATTACKS = {
     "rmia": "RMIA",
 }
 OUTCOMES = {"exposed": "Exposed", "undetermined": "Undetermined", "not_detected": "Not detected"}
+_GROUPS = {
+    "all": "All patients",
+    "release=released": "Released records",
+    "release=suppressed": "Suppressed records",
+}
 
 
 def count(figure: float) -> str:
@@ -51,4 +56,4 @@ def counted(figure: float, noun: str) -> str:
 
 
 def group_name(group: str) -> str:
-    return "All patients" if group == "all" else group.replace("=", ": ", 1)
+    return _GROUPS.get(group) or group.replace("=", ": ", 1)

@@ -14,6 +14,7 @@ from cohortveil.deid.safe_harbor import last_revealing_year, years
 from cohortveil.findings import Measure
 
 _FINER_THAN_A_YEAR = r"\b[0-9]{4}[-./](?:[0-9]{1,2}|Q[1-4])\b|\b[0-9]{1,2}[-./][0-9]{4}\b"
+_TYPE_CHECKED = {"dates": "date", "ages": "age", "birth_years": "date", "zip_codes": "zip"}
 
 
 def safe_harbor_measures(release: Release) -> Iterator[Measure]:
@@ -55,9 +56,10 @@ def safe_harbor_measures(release: Release) -> Iterator[Measure]:
         ),
     }
     for check, (columns, note) in checks.items():
-        yield from rows(
-            {"check": int(not columns)}, "safe_harbor", check=check, columns=columns, note=note
-        )
+        # With no column of the type there was nothing to check, which is not the same as a pass.
+        if columns or check not in _TYPE_CHECKED or _TYPE_CHECKED[check] in kinds.values():
+            passed = {"check": int(not columns)}
+            yield from rows(passed, "safe_harbor", check=check, columns=columns, note=note)
     untyped = [n for n in kinds if kinds[n] in ("category", "number") and n != cohort.outcome]
     note = "Categories and numbers hold no place below a state, no date, no age and no identifier."
     outcome = {"check": None if untyped else 1}

@@ -1,6 +1,7 @@
 """Who is singled out by several of their records, if those can be told to belong together."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import narwhals as nw
 
@@ -49,6 +50,6 @@ def history_measures(frame: Frame, patients: int, linked: bool) -> Iterator[Meas
         bounds[str(size)] = (least, least)
     for known, (low, high) in {**bounds, "all": (most, most)}.items():
         for metric, scale in (("singled_out_patients", 1), ("singled_out_share", 1 / patients)):
-            figure = (low * scale, None, None) if low == high else (None, low * scale, high * scale)
             details = {"known": known, "linked": linked}
-            yield Measure(ANALYSIS, metric, *figure, method="history", details=details)
+            row = Measure(ANALYSIS, metric, low * scale, method="history", details=details)
+            yield row if low == high else replace(row, value=None, low=row.value, high=high * scale)

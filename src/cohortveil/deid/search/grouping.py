@@ -240,7 +240,7 @@ def attach(
 @_kernel
 def _cheapest_host(
     space: Space, groups: Groups, item: Index, near: IntArray, limit: float
-) -> tuple[Index, float]:
+) -> tuple[np.int64, float]:
     """The other group that a tuple could join at the least added cost, if that is below a limit."""
     host, atoms = np.int64(NONE), space.atoms
     for other in near:

@@ -51,9 +51,11 @@ def _best_levels(
     budget: int,
     trial: Trial,
 ) -> tuple[dict[str, Step] | None, bool]:
-    # Columns with many values come first, since they rule out the most.
     ladders = [Ladder.of(name, steps[name]) for name in steps]
-    ladders.sort(key=lambda ladder: -ladder.codes.shape[1])
+    # Columns with few values are dear to generalize, so fixing them first tightens the bound on
+    # loss. Where that bound is of less use, columns with many values rule out more.
+    by_loss = recoder.strategy.objective == "loss" and budget > 0
+    ladders.sort(key=lambda ladder: ladder.codes.shape[1], reverse=not by_loss)
     fixed = recoder.fixed_steps
 
     def chosen(levels: Levels) -> dict[str, Step]:

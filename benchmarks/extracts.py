@@ -1,0 +1,50 @@
+"""`deidentify` on long and wide extracts of the demo's shape, each in a process of its own."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import polars as pl
+
+from benchmarks.harness import markdown_table, run_process
+from cohortveil.cohort.synthetic import synthetic_records
+
+DEIDENTIFY = """
+import sys, cohortveil
+from cohortveil.cohort.synthetic import SYNTHETIC_STUDY
+
+path, out, format, engine = sys.argv[1:]
+cohortveil.deidentify(SYNTHETIC_STUDY, path, out, format=format, engine=engine)
+"""
+
+
+def measured(table, folder, kind, engine="polars", target=""):
+    table, format = table.lazy(), kind.lower()
+    path = Path(folder, f"data.{format}")
+    getattr(table, f"sink_{format}")(path)
+    out = Path(folder, engine)
+    seconds, memory = run_process([sys.executable, "-c", DEIDENTIFY, path, out, format, engine])
+    records, columns = table.select(pl.len()).collect().item(), len(table.collect_schema())
+    figures = f"{seconds:.1f} s", f"{memory:,.0f} MB"
+    return [f"{records:,}", columns, kind, engine.capitalize(), *figures, target]
+
+
+def section():
+    usual, large = synthetic_records(100_000), synthetic_records(10**6)
+    extra = {f"lab_{number}": pl.col("age") * 3 + number for number in range(800 - usual.width)}
+    wide = usual.lazy().with_columns(**extra)
+    with tempfile.TemporaryDirectory() as folder:
+        rows = [
+            measured(table, folder, kind, target=target)
+            for kind in ("CSV", "Parquet")
+            for table, target in ((usual, ""), (wide, "About the memory above"), (large, ""))
+        ]
+        rows.append(measured(synthetic_records(10**7), folder, "Parquet", target="30 s, 4,000 MB"))
+        rows.append(measured(large, folder, "Parquet", "spark"))
+    header = ["Records", "Columns", "Format", "Engine", "Time", "Memory", "Target"]
+    return f"""## Long and wide extracts
+
+`deidentify` with the demo's study, as a whole process, writing the format that it read. The wide
+files add undeclared columns of numbers. Spark runs on the same cores, and Java's memory counts.
+
+{markdown_table(header, rows)}"""
