@@ -1,7 +1,10 @@
 """Whole studies, from the study file to the report."""
 
 import tempfile
+from pathlib import Path
 
+import cohortveil
+from benchmarks import paper
 from benchmarks.harness import COHORTVEIL, SHARED, markdown_table, run_process
 
 STUDIES = {
@@ -22,6 +25,8 @@ def section():
         for title, (arguments, target) in jobs.items():
             seconds, megabytes = run_process([COHORTVEIL, *arguments, "--out", out])
             rows.append([title, f"{seconds:.1f} s", f"{megabytes:,.0f} MB", target])
+            if "paper" in title:
+                paper.rewrite_page(cohortveil.load_results(Path(out, "results.json")))
     return f"""## Whole studies
 
 Each is timed once as a whole process. Memory is the peak of the process and its workers together.

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import tomllib
 
 import polars as pl
 import pytest
@@ -42,6 +43,16 @@ def test_the_api_gives_the_same_for_a_frame_as_for_its_file(study, frame):
         analysis="reidentification"
     )
     assert from_frame.table.sort(pl.all()).equals(from_file.table.sort(pl.all()))
+
+
+def test_what_a_search_chose_can_be_pasted_from_a_narrow_terminal(
+    command, write_study, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("COLUMNS", "30")
+    study = write_study(tmp_path, '[strategies."best one"]\nsearch = "global"\nk = 5\n')
+    _, printed, _ = command("deidentify", study, "--out", tmp_path / "out")
+    pasted = tomllib.loads(printed.split("chose:")[1].split("Wrote")[0])
+    assert pasted["strategies"]["best one"]["generalize"].keys() >= {"age", "diagnosis"}
 
 
 def test_past_a_limit_there_is_a_report_but_no_release(command, write_study, tmp_path):

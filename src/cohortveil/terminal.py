@@ -47,6 +47,9 @@ def print_summary(results: Results, out: Path) -> None:
     console.print()
     for line in _conclusions(results):
         console.print(line)
+    for toml in provenance.get("reusable", {}).values():
+        # A line that was wrapped could not be pasted.
+        console.print(f"\nTo reuse what the search chose:\n{toml}\n", soft_wrap=True)
     for failure in results.exceeded:
         console.print(failure, style="bold red")
     for name in ("report.html", *provenance["files"]):
@@ -99,8 +102,6 @@ def _conclusions(results: Results) -> Iterator[str]:
     for total in results.select(metric="total_epsilon"):
         spent = "unbounded" if total.value is None else f"{total.value:.3g}"
         yield f"Ledger: epsilon per {total.unit} is {spent} over {total.details['models']} saved."
-    for toml in results.provenance.get("reusable", {}).values():
-        yield f"\nTo reuse what the search chose:\n{toml}"
 
 
 def _table(*headers: str) -> Table:

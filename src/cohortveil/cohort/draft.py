@@ -14,7 +14,7 @@ from cohortveil.cohort.drafting.patients import patient_column
 from cohortveil.cohort.drafting.profiles import SURE_MARKERS, Profile
 from cohortveil.cohort.drafting.proposals import Proposal, propose
 from cohortveil.cohort.drafting.redundancy import without_redundant
-from cohortveil.cohort.engines import counted, fetched
+from cohortveil.cohort.engines import Lookup, counted, fetched, looked_up
 from cohortveil.cohort.extract import Extract, as_path, open_extract
 from cohortveil.cohort.identifiers import unmistakable_kind
 from cohortveil.cohort.records import outcome_labels
@@ -46,11 +46,14 @@ class _Cells(Mapping[str, pl.Series]):
 
     def __init__(self, table: pl.DataFrame, missing: Sequence[str]) -> None:
         self.table, self.missing = table, missing
+        self._lookups: dict[str, Lookup] = {}
 
     def __getitem__(self, name: str) -> pl.Series:
-        cells = self.table[name]
-        distinct = cells.unique()
-        return cells.replace_strict(distinct, keys_of(present_text(distinct, self.missing)))
+        if name not in self._lookups:
+            distinct = self.table[name].unique()
+            keys = keys_of(present_text(distinct, self.missing))
+            self._lookups[name] = Lookup(name, distinct, keys)
+        return looked_up(self.table[name], self._lookups[name]).alias(name)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.table.columns)

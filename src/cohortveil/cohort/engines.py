@@ -58,7 +58,7 @@ def mapped(frame: Frame, lookups: Mapping[str, Lookup]) -> Frame:
 
         return from_spark(spark.mapped(frame.to_native(), lookups))
     table = fetched(frame)
-    changed = [_looked_up(table[step.column], step).alias(name) for name, step in lookups.items()]
+    changed = [looked_up(table[step.column], step).alias(name) for name, step in lookups.items()]
     return nw.from_native(table.with_columns(changed))
 
 
@@ -71,7 +71,7 @@ def with_row_ids(frame: Frame, name: str) -> Frame:
     return from_spark(spark.with_row_ids(frame.to_native(), name))
 
 
-def _looked_up(cells: pl.Series, lookup: Lookup) -> pl.Series:
+def looked_up(cells: pl.Series, lookup: Lookup) -> pl.Series:
     """Small whole numbers, as codes, dates and categoricals are underneath, index an array."""
     old, keys = lookup.old.to_physical(), cells.to_physical()
     if (

@@ -1,6 +1,7 @@
 """Spark's side of the steps in `engines`. Only distinct values and counts reach the driver."""
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -40,7 +41,11 @@ def session() -> Any:
     """The caller's session, or else a new one whose spill files are encrypted."""
     if active := sql.SparkSession.getActiveSession():
         return active
-    settings = _SETTINGS if os.environ.keys() & _CLUSTER_VARIABLES else _SETTINGS | _LOCAL_SETTINGS
+    settings = _SETTINGS
+    if not os.environ.keys() & _CLUSTER_VARIABLES:
+        settings = _SETTINGS | _LOCAL_SETTINGS
+        # Otherwise executors take the first Python on the PATH, which may be another version.
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     try:
         return sql.SparkSession.builder.config(map=settings).getOrCreate()
     except errors.PySparkRuntimeError:

@@ -1,7 +1,5 @@
 """A `[strategies.NAME]` table, and the re-identification keys of `[risk]`."""
 
-import json
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -11,6 +9,7 @@ from pydantic import BeforeValidator, Field, StrictBool, model_validator
 from cohortveil.cohort.schema import Column, Level
 from cohortveil.findings import SMALLEST_NAMED_GROUP
 from cohortveil.settings import Settings, StudyPath, Unit
+from cohortveil.toml_text import toml_key, toml_pairs
 
 Distance = Literal["equal", "ordered", "hierarchical"]
 Objective = Literal["loss", "discernibility"]
@@ -129,21 +128,7 @@ class Strategy(Settings):
         settings = self.model_dump(mode="json", exclude_defaults=True)
         if self.key_file:
             settings["key_file"] = str(self.key_file.absolute())
-        lines = [f"{key} = {_toml_value(value)}" for key, value in settings.items()]
-        return "\n".join([f"[strategies.{_toml_key(name)}]", *lines])
-
-
-def _toml_key(key: str) -> str:
-    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _toml_value(key)
-
-
-def _toml_value(value: Any) -> str:
-    if isinstance(value, dict):
-        pairs = (f"{_toml_key(key)} = {_toml_value(item)}" for key, item in value.items())
-        return f"{{ {', '.join(pairs)} }}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_toml_value, value))}]"
-    return json.dumps(value, ensure_ascii=False)
+        return "\n".join([f"[strategies.{toml_key(name)}]", *toml_pairs(settings)])
 
 
 class ReidentificationSettings(Settings):

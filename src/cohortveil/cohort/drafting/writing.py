@@ -1,15 +1,14 @@
 """A draft as commented TOML."""
 
-import json
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from cohortveil.cohort.drafting.proposals import Proposal
 from cohortveil.cohort.schema import Column, Level
+from cohortveil.findings import SMALLEST_NAMED_GROUP
+from cohortveil.toml_text import toml_key, toml_pairs
 
 K = 5
-_SMALLEST_CATEGORY = 11
 _LEVELS: dict[str, Level] = {"age": 5, "date": "quarter", "zip": "zip3"}
 _LEVELS |= dict.fromkeys(("icd10", "icd9", "icd"), "category")
 _ROLES = {
@@ -20,37 +19,25 @@ _ROLES = {
 }
 
 
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return f"{{ {', '.join(_pairs(value))} }}"
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-
-def _pairs(settings: Mapping[str, Any]) -> Iterator[str]:
-    return (f"{_key(name)} = {_value(value)}" for name, value in settings.items())
-
-
 def table(title: str, settings: Mapping[str, Any], *comments: str) -> str:
     """A table without the settings that are empty."""
     given = {name: value for name, value in settings.items() if value}
-    return "\n".join([f"[{title}]", *(f"# {comment}" for comment in comments), *_pairs(given)])
+    return "\n".join([f"[{title}]", *(f"# {comment}" for comment in comments), *toml_pairs(given)])
 
 
 def columns_table(proposals: Mapping[str, Proposal]) -> str:
     groups = []
     for role, meaning in _ROLES.items():
         lines = [
-            f"{_key(name)} = {_value(_declared(proposal.column))}"
+            next(toml_pairs({name: _declared(proposal.column)}))
             + (f"  # {proposal.note}" if proposal.note else "")
             for name, proposal in proposals.items()
             if proposal.column and proposal.column.role == role
         ]
         groups.append([f"# {meaning}", *lines])
-    unsure = [f"# {_key(name)}: {one.note}" for name, one in proposals.items() if not one.column]
+    unsure = [
+        f"# {toml_key(name)}: {one.note}" for name, one in proposals.items() if not one.column
+    ]
     groups.append(["# Left out, so neither released nor used. Declare any that you need.", *unsure])
     return "[columns]\n" + "\n\n".join("\n".join(lines) for lines in groups if len(lines) > 1)
 
@@ -78,7 +65,7 @@ def strategy_tables(columns: Mapping[str, Column], births: list[str], patients: 
         for name, column in columns.items()
         if column.type == "category" and column.role in ("feature", "sensitive")
     ]
-    rare = dict.fromkeys(categories, _SMALLEST_CATEGORY if patients >= 200 else K)
+    rare = dict.fromkeys(categories, SMALLEST_NAMED_GROUP if patients >= 200 else K)
     if not any(column.role == "quasi" for column in columns.values()):
         why = "No quasi-identifier was found, so k protects nothing until one is declared."
         return [table("strategies.protected", {"group_rare": rare}, why)]
