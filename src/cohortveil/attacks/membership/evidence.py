@@ -23,9 +23,8 @@ class Spread:
 
     @classmethod
     def of(cls, log_odds: FloatArray, included: BoolArray) -> "Spread":
-        count = included.sum(axis=0, dtype=np.int16)
-        mean = (log_odds * included).sum(axis=0) / count
-        return cls(count, mean, ((log_odds - mean) ** 2 * included).sum(axis=0) / count)
+        count, mean = included.sum(axis=0, dtype=np.int16), _mean(log_odds, included)
+        return cls(count, mean, _mean((log_odds - mean) ** 2, included))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,8 +69,8 @@ class Evidence:
 
 
 def _true_chances(labels: BoolArray, risks: FloatArray) -> FloatArray:
-    risks = risks.astype(np.float64)
-    return np.clip(np.where(labels, risks, 1 - risks), SMALLEST_RISK, 1 - SMALLEST_RISK)
+    chances: FloatArray = np.abs(~labels - risks.astype(np.float64))
+    return np.clip(chances, SMALLEST_RISK, 1 - SMALLEST_RISK)
 
 
 def _log_odds(chances: FloatArray) -> FloatArray:
@@ -81,7 +80,10 @@ def _log_odds(chances: FloatArray) -> FloatArray:
 def _typical(chances: FloatArray, members: BoolArray) -> FloatArray:
     """The square of the mean root. One risk of exactly 0 would swamp a mean of logarithms."""
     roots = np.sqrt(chances)
-    inside, outside = (
-        (roots * side).sum(axis=0) / side.sum(axis=0) for side in (members, ~members)
-    )
-    return np.asarray(((inside + outside) / 2) ** 2)
+    return ((_mean(roots, members) + _mean(roots, ~members)) / 2) ** 2
+
+
+def _mean(figures: FloatArray, included: BoolArray) -> FloatArray:
+    """For each record, over the included references."""
+    totals = np.einsum("mr,mr->r", figures, included)
+    return np.asarray(totals / included.sum(axis=0, dtype=np.int16))
