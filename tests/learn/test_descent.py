@@ -151,6 +151,7 @@ def test_divergence_is_an_error_and_not_a_model():
 
 
 def torch_copy(layers):
+    pytest.importorskip("opacus")
     torch = pytest.importorskip("torch")
     modules = []
     for weights, bias in layers:

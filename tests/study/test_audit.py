@@ -284,3 +284,5 @@ def test_default_xgboost_on_half_of_diabetes130_is_exposed(shared):
     assert outcomes(results)["membership"] == "exposed"
     assert figure(results, "best").value >= 0.58
     assert figure(results, "best", group="outcome=positive").value >= 0.80
+    scored = table.assign(risk=model.predict_proba(inputs)[:, 1])
+    assert outcomes(audit(scored, quick, score="risk"))["membership"] == "exposed"

@@ -187,6 +187,8 @@ def empty_zip():
     ],
 )
 def test_unusable_files_are_refused(tmp_path, name, content, message):
+    if extra := {"model.onnx": "onnxruntime", "model.json": "xgboost"}.get(name):
+        pytest.importorskip(extra)
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=message):
         adapt(tmp_path / name, ())
@@ -195,6 +197,7 @@ def test_unusable_files_are_refused(tmp_path, name, content, message):
 @pytest.mark.parametrize("zipmap", [True, False])
 @pytest.mark.parametrize("named", [True, False])
 def test_onnx_file(frame, tmp_path, zipmap, named):
+    pytest.importorskip("onnxruntime")
     skl2onnx = pytest.importorskip("skl2onnx")
     frame = frame.assign(a1c=frame.a1c.replace("None", np.nan)).astype(
         dict.fromkeys(NUMBERS, np.float32)
