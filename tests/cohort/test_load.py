@@ -3,6 +3,7 @@ import json
 import pickle
 import tomllib
 
+import pandas as pd
 import polars as pl
 import pytest
 from hypothesis import given
@@ -204,6 +205,19 @@ def test_raw_records_are_coded_in_order_with_unseen_values_and_blanks(decoded, t
     expected = {"ward": ["new", "Acute", None], "age": [None, "90+", "0-9"], "patient": [0, 1, 2]}
     assert decoded(cohort) == expected
     assert len(code_records(table.clear(), columns)) == 0
+
+
+@pytest.mark.parametrize("ending", ["csv", "xlsx"])
+def test_a_row_of_empty_cells_keeps_its_place_among_raw_records(decoded, tmp_path, ending):
+    table = pl.DataFrame({"a": ["x", None, "y"], "b": [1, None, 2], "c": [3, None, 4]})
+    path = tmp_path / f"data.{ending}"
+    table.write_csv(path) if ending == "csv" else table.write_excel(path)
+    assert decoded(code_records(path, {"a": Column(role="feature")}))["a"] == ["x", None, "y"]
+
+
+def test_a_pandas_duration_counts_days(load, decoded):
+    stays = pd.DataFrame({"stay": pd.to_timedelta([36, None], "h")})
+    assert decoded(load(stays, {"stay": "number"}))["stay"] == ["1.5", None]
 
 
 def test_inputs_and_their_fingerprint(saved):

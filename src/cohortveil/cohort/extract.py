@@ -75,12 +75,16 @@ def is_spark_frame(data: Any) -> bool:
 
 
 def open_extract(
-    source: Source, names: Collection[str] | None, data: Any = None, engine: Engine = "polars"
+    source: Source,
+    names: Collection[str] | None,
+    data: Any = None,
+    engine: Engine = "polars",
+    keep_blank: bool = False,
 ) -> Extract:
     """Read and join. A name that several tables have means the column of the first."""
     keys = [name for join in source.join for name in join.keys]
     wanted = None if names is None else list(dict.fromkeys([*names, *keys]))
-    table = _first_table(source, wanted, data, engine)
+    table = _first_table(source, wanted, data, engine, keep_blank)
     origins = _origins(table, LINE) | {LINE: Origin(table.origin, table.counts, LINE)}
     extract = Extract(table.frame, origins, table.header)
     for number, join in enumerate(source.join):
@@ -98,7 +102,9 @@ def _origins(table: Table, lines: str) -> dict[str, Origin]:
     return {name: origin for name in table.frame.columns if name != LINE}
 
 
-def _first_table(source: Source, wanted: Wanted, data: Any, engine: Engine) -> Table:
+def _first_table(
+    source: Source, wanted: Wanted, data: Any, engine: Engine, keep_blank: bool
+) -> Table:
     path = source.path if data is None else as_path(data)
     # `member` describes the study's own file, and another file only if it is of the same kind.
     same_kind = path and (source.path or path).suffix.lower() == path.suffix.lower()
@@ -110,9 +116,9 @@ def _first_table(source: Source, wanted: Wanted, data: Any, engine: Engine) -> T
             return distributed.from_spark(data, wanted)
         if path:
             return distributed.read_file(path, wanted, member, source.encoding)
-        return distributed.handed_over(_first_table(source, wanted, data, "polars"))
+        return distributed.handed_over(_first_table(source, wanted, data, "polars", keep_blank))
     if path:
-        return read_file(path, wanted, member, source.encoding)
+        return read_file(path, wanted, member, source.encoding, keep_blank)
     if data is not None:
         return read_frame(data, wanted)
     if source.query:

@@ -75,7 +75,8 @@ def code_records(
 ) -> Cohort:
     """Raw records to be scored, in order. They need no patient id and no outcome."""
     source = source.spelling() if source else Source()
-    extract = open_extract(source, source_columns(columns), data)
+    # Dropping a row of empty cells would put every later risk beside the wrong record.
+    extract = open_extract(source, source_columns(columns), data, keep_blank=True)
     extract = replace(extract, frame=nw.from_native(fetched(extract.frame)))
     frame, fields = coded(extract, columns, source, hierarchies or {})
     rows = pl.int_range(pl.len(), dtype=pl.Int32).alias(PATIENT)

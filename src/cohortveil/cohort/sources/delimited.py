@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice
 from typing import IO
 
@@ -45,7 +46,8 @@ class Layout:
 def decoded(stream: IO[bytes], encoding: str, origin: str) -> Iterator[IO[str]]:
     csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_ROW))
     try:
-        yield io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding)
+        with io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding) as text:
+            yield text
     except UnicodeError:
         raise InputError(
             f"{origin} is not {encoding.upper()} text. Set [data] encoding, or --encoding for "
@@ -155,16 +157,19 @@ class _Rows:
     def cells(self, row: int) -> list[str]:
         return next(csv.reader([self._bytes(row).decode()], delimiter=self.separator))
 
-    def records(self, header: Sequence[str], is_last: bool) -> BoolArray:
-        """The rows that are neither blank, nor the header again, nor a footer.
-
-        A quoted empty cell makes a row a record, in which every value is missing.
-        """
+    @cached_property
+    def filled(self) -> BoolArray:
+        """A quoted empty cell is enough. It marks a record in which every value is missing."""
         filler = f"{self.separator} \t\n".encode()
-        records = ~np.isin(self.data[self.starts], list(filler))
-        records |= ~np.isin(self.data[self.ends - 1], list(filler))
-        for row in np.flatnonzero(~records).tolist():
-            records[row] = bool(self._bytes(row).strip(filler))
+        filled = ~np.isin(self.data[self.starts], list(filler))
+        filled |= ~np.isin(self.data[self.ends - 1], list(filler))
+        for row in np.flatnonzero(~filled).tolist():
+            filled[row] = bool(self._bytes(row).strip(filler))
+        return filled
+
+    def records(self, header: Sequence[str], is_last: bool) -> BoolArray:
+        """The rows that are neither blank, nor the header again, nor a footer."""
+        records = self.filled.copy()
         if len(header) == 1:
             # With one column, an empty line among the records is a missing value.
             return np.logical_or.accumulate(records[::-1])[::-1] | (not is_last)
@@ -204,7 +209,9 @@ def _columns(rows: _Rows, width: int, places: dict[str, int]) -> pl.DataFrame:
     return table.with_columns(pl.Series(LINE, rows.lines, dtype=pl.UInt32))
 
 
-def read_delimited(stream: IO[bytes], wanted: Wanted, encoding: str, origin: str) -> Table:
+def read_delimited(
+    stream: IO[bytes], wanted: Wanted, encoding: str, origin: str, keep_blank: bool
+) -> Table:
     with decoded(stream, encoding, origin) as text:
         piece = next_piece(text, origin)
         layout = layout_of(piece, wanted, origin)
@@ -216,6 +223,8 @@ def read_delimited(stream: IO[bytes], wanted: Wanted, encoding: str, origin: str
             rows = _Rows(piece, text, layout.separator, line)
             piece, line = next_piece(text, origin), rows.next_line
             records = rows.records(layout.header, is_last=not piece)
+            if keep_blank and len(layout.header) > 1:
+                records |= ~rows.filled & (rows.widths == len(layout.header))
             rows.check(records, layout.header, origin)
             part = _columns(rows, len(layout.header), places).filter(records)
             if not parts:

@@ -37,7 +37,10 @@ def parquet_files(folder: Path) -> list[Path]:
     )
 
 
-def read_file(path: Path, wanted: Wanted, member: str | None, encoding: str) -> Table:
+def read_file(
+    path: Path, wanted: Wanted, member: str | None, encoding: str, keep_blank: bool = False
+) -> Table:
+    """With `keep_blank`, a row of empty cells is a record in which every value is missing."""
     check_exists(path)
     if path.is_dir():
         if not (files := parquet_files(path)):
@@ -52,10 +55,11 @@ def read_file(path: Path, wanted: Wanted, member: str | None, encoding: str) -> 
         if ending in _WORKBOOK_ENDINGS:
             from cohortveil.cohort.sources.workbooks import read_workbook
 
-            return read_workbook(stream.read(), wanted, member if name == path.name else None, name)
+            sheet = member if name == path.name else None
+            return read_workbook(stream.read(), wanted, sheet, name, keep_blank)
         if ending in statistical.READERS:
             return statistical.read_statistical(stream, ending, wanted, encoding, name)
-        return read_delimited(stream, wanted, encoding, name)
+        return read_delimited(stream, wanted, encoding, name, keep_blank)
 
 
 def _read_parquet(files: Path | list[Path] | bytes, wanted: Wanted, origin: str) -> Table:

@@ -25,6 +25,8 @@ def _from_pandas(cells: Any, name: str) -> pl.Series:
     """One column, by way of NumPy so that PyArrow need not be installed."""
     if cells.dtype.kind == "M":
         return pl.Series(name, cells.dt.tz_localize(None).to_numpy("datetime64[us]"))
+    if cells.dtype.kind == "m":
+        return pl.Series(name, cells.to_numpy("timedelta64[us]"))
     if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "biuf":
         return pl.Series(name, cells.to_numpy())
     try:

@@ -26,7 +26,9 @@ from cohortveil.errors import InputError, suggestion
 _EXTENT = re.compile(rb'<dimension ref="[A-Z0-9]+:([A-Z]+)([0-9]+)"')
 
 
-def read_workbook(content: bytes, wanted: Wanted, member: str | None, origin: str) -> Table:
+def read_workbook(
+    content: bytes, wanted: Wanted, member: str | None, origin: str, keep_blank: bool
+) -> Table:
     """The named sheet, or else the visible one with the most of the wanted columns."""
     try:
         _check_size(content, origin)
@@ -39,7 +41,7 @@ def read_workbook(content: bytes, wanted: Wanted, member: str | None, origin: st
             for name in ([member] if member else book.sheet_names)
         )
         tables = [
-            _table(sheet.to_polars(), wanted, origin)
+            _table(sheet.to_polars(), wanted, origin, keep_blank)
             for sheet in sheets
             if sheet.height and sheet.width and (member or sheet.visible == "visible")
         ]
@@ -78,7 +80,7 @@ def _check_size(content: bytes, origin: str) -> None:
                     )
 
 
-def _table(sheet: pl.DataFrame, wanted: Wanted, origin: str) -> Table:
+def _table(sheet: pl.DataFrame, wanted: Wanted, origin: str, keep_blank: bool) -> Table:
     rows = sheet.head(SAMPLE_ROWS).fill_null("").rows()
     top = header_row(rows, wanted)
     places = matched(rows[top], wanted, origin)
@@ -86,5 +88,6 @@ def _table(sheet: pl.DataFrame, wanted: Wanted, origin: str) -> Table:
     filled = pl.any_horizontal(pl.lit(as_text(cells).is_not_null()) for cells in sheet)
     columns = sheet.lazy().select(pl.nth(place).alias(name) for name, place in places.items())
     lines = pl.int_range(1, sheet.height + 1, dtype=pl.UInt32, eager=True).alias(LINE)
-    table = pl.DataFrame([*compact(columns, origin), lines]).filter(pl.col(LINE) > top + 1, filled)
+    table = pl.DataFrame([*compact(columns, origin), lines])
+    table = table.filter(pl.col(LINE) > top + 1, filled | keep_blank)
     return Table(nw.from_native(table), rows[top], origin)
