@@ -107,6 +107,7 @@ def test_figures_match_scikit_learn(cohort):
         expected[f"{prefix}brier"] = metrics.brier_score_loss(labels, risks)
     assert {name: one(findings, name).value for name in expected} == pytest.approx(expected, 1e-4)
     assert findings.verdicts[0].outcome == "not_detected"
+    assert "it predicts with an AUROC of" in findings.verdicts[0].summary
     assert one(findings, "queries_to_copy", source="real", answers="full").value is None
 
 

@@ -17,6 +17,8 @@ from cohortveil.cohort.matrix import category_keys, code_groupings, numbers_of
 from cohortveil.kernels import kernel
 
 _KNOT_QUANTILES = (0, 0.05, 0.2, 0.4, 0.6, 0.8, 0.9, 0.97, 0.995, 1)
+_DENSE_SHARE, _DENSE_ROWS = 0.2, 4096
+"""With this share of its entries set, a design's products are quicker through BLAS."""
 _NEWTON_STEPS = 25
 _NEWTON_TOLERANCE = 1e-3
 """The fall in mean log loss below which a further step is not worth taking."""
@@ -104,7 +106,15 @@ def _features(field: Field, counts: IntArray) -> Iterator[sparse.csr_array]:
 def gram(design: sparse.csr_array, weights: FloatArray | None = None) -> FloatArray:
     """The upper triangle of X'WX."""
     weights = np.ones(design.shape[0]) if weights is None else weights
-    return _upper_gram(design.indptr, design.indices, design.data, weights, design.shape[1])
+    records, width = design.shape
+    if design.nnz < _DENSE_SHARE * records * width:
+        return _upper_gram(design.indptr, design.indices, design.data, weights, width)
+    total = np.zeros((width, width))
+    for start in range(0, records, _DENSE_ROWS):
+        rows = slice(start, start + _DENSE_ROWS)
+        scaled = design[rows].toarray() * np.sqrt(weights[rows, None])
+        total += scaled.T @ scaled
+    return np.triu(total)
 
 
 def solve_ridge(gram: FloatArray, moments: FloatArray, penalty: float | FloatArray) -> FloatArray:

@@ -139,8 +139,9 @@ class _Reading:
         conventions = Conventions(".") if self._is_numeric(name) else self.conventions
         labels = canonical(text, kind, conventions)
         is_unread = labels.is_null() & text.is_not_null()
-        unread = cells.filter(is_unread & ~are_words(text) if name in self.wordless else is_unread)
-        self._refuse(name, unread.filter(~among(unread, NO_VALUE)), EXPECTED[kind])
+        if is_unread.any():
+            is_unread &= ~among(text, NO_VALUE) & ~(are_words(text) & (name in self.wordless))
+            self._refuse(name, cells.filter(is_unread), EXPECTED[kind])
         return cells, labels
 
     def _refuse(self, name: str, cells: pl.Series, expected: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -39,6 +40,11 @@ def measure_extraction(
     needed = list(_queries_to_copy(sweep))
     best = _best(headline["correlation"], sweep)
     verdict = _verdict(best, needed, checked, int(probes[0]["patients_asked"]), margin)
+    theirs, ours = headline["auroc"].value, headline["victim_auroc"].value
+    if verdict.outcome != "exposed" and theirs is not None and ours is not None:
+        # A copy can be as useful as the model without following it closely.
+        worth = f"; it predicts with an AUROC of {theirs:.3f}, against the model's {ours:.3f}."
+        verdict = replace(verdict, summary=verdict.summary.removesuffix(".") + worth)
     return Findings((*headline.values(), *sweep, *needed, checked), (verdict,))
 
 
@@ -155,7 +161,7 @@ def _verdict(
     else:
         outcome = "not_detected"
         summary = (
-            f"No close copy was made: {found}, below {margin:g}, "
-            "though more queries or another student may do better."
+            f"No close copy was made, though more queries might make one: {found}, "
+            f"below {margin:g}."
         )
     return Verdict("extraction", outcome, summary)

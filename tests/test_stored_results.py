@@ -1,0 +1,36 @@
+"""What an earlier release stored opens whole. Models and ledgers have such tests of their own."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import cohortveil
+
+FORMAT_1 = Path(__file__).parent / "fixtures" / "format1"
+
+
+def test_results_of_format_1_open_whole_and_draw_their_report():
+    stored = json.loads((FORMAT_1 / "results.json").read_bytes())
+    results = cohortveil.load_results(FORMAT_1 / "results.json")
+    assert json.loads(results.to_json()) == stored
+    assert results.to_frame().height == len(stored["measures"])
+    page = results.to_html()
+    assert all(title in page for title in ("Can the model be copied?", "The best copy", "<svg"))
+
+
+def test_the_study_of_those_results_still_gives_their_release():
+    stored = cohortveil.load_results(FORMAT_1 / "results.json")
+    study = cohortveil.load_study(FORMAT_1 / "study.toml")
+    results = cohortveil.deidentify(study, cohortveil.synthetic_records(3_000))
+    assert results.provenance["reusable"] == stored.provenance["reusable"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [('{"format": 2}', "needs a newer"), ('{"format": 1, "ver', "not a readable")],
+)
+def test_newer_or_damaged_results_are_refused(tmp_path, text, cause):
+    (tmp_path / "results.json").write_text(text)
+    with pytest.raises(cohortveil.InputError, match=cause):
+        cohortveil.load_results(tmp_path / "results.json")
