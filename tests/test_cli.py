@@ -110,6 +110,24 @@ def test_bad_arguments_give_status_2(command, arguments):
     assert command(*arguments)[0] == 2
 
 
+@pytest.mark.parametrize("format", ["csv", "parquet", "xlsx"])
+def test_a_disk_that_fills_up_is_named_and_leaves_nothing(write_study, tmp_path, format):
+    resource = pytest.importorskip("resource")
+    study = write_study(
+        tmp_path, records=cohortveil.synthetic_records(200_000 if format == "parquet" else 10_000)
+    )
+    main = "import sys, cohortveil.cli; sys.exit(cohortveil.cli.main())"
+    arguments = ["deidentify", study, "--format", format, "--out", tmp_path / "out"]
+    done = subprocess.run(
+        [sys.executable, "-c", main, *arguments],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)),
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr) == (1, "Error: File too large.\n")
+    assert not (tmp_path / "out").exists()
+
+
 def test_an_internal_error_quotes_nothing(command, study, monkeypatch):
     patient = "Jane " + "Doe"
 

@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 
 import cohortveil
+from cohortveil.deid.search import optimal
 from tests.deid import oracle
 from tests.deid.conftest import CRITERIA, HIERARCHIES, PARENTS, figure, release
 
@@ -32,7 +33,8 @@ def brute_force(rows, strategy):
 
 
 @pytest.mark.parametrize(("criterion", "seed"), CASES)
-def test_the_global_search_equals_brute_force(example, criterion, seed):
+def test_the_global_search_equals_brute_force(example, criterion, seed, monkeypatch):
+    monkeypatch.setattr(optimal, "ROWS_WORTH_A_THREAD", 0)
     table, objective = example(100 + seed), "discernibility" if seed in (2, 3) else "loss"
     strategy = {"search": "global", "objective": objective, "k": 2 + seed % 4} | criterion
     strategy["max_suppressed"] = (0.1, 0.3, 0.05, 0.2, 0.5, 0.0)[seed]

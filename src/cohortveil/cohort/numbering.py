@@ -15,10 +15,11 @@ def numbered_by_id(ids: pl.Series) -> tuple[pl.Series, pl.Series]:
     if keys is None:
         by_text = ids.rank("dense").cast(pl.Int64)
         keys = ids.str.len_bytes().cast(pl.Int64) * (len(ids) + 1) + by_text
-    numbers = (keys.rank("dense") - 1).cast(pl.Int32)
-    a_row_of = np.empty(numbers.to_numpy().max() + 1, np.uint32)
-    a_row_of[numbers.to_numpy()] = np.arange(len(ids), dtype=np.uint32)
-    return numbers, ids.gather(a_row_of).alias("id")
+    order = keys.to_numpy().argsort()
+    is_first = np.diff(keys.to_numpy()[order], prepend=-1) != 0
+    numbers = np.empty(len(ids), np.int32)
+    numbers[order] = is_first.cumsum(dtype=np.int32) - 1
+    return pl.Series(numbers), ids.gather(order[is_first]).alias("id")
 
 
 def _as_integers(ids: pl.Series) -> pl.Series | None:

@@ -9,7 +9,7 @@ import numpy as np
 from cohortveil.arrays import BoolArray, IntArray
 from cohortveil.cohort.cohort import PATIENT, Cohort
 from cohortveil.cohort.engines import Frame, fetched
-from cohortveil.deid.tables import RECORDS, figures, keyed, tallied
+from cohortveil.deid.tables import RECORDS, figures, keyed, tallied, tallied_with_distinct
 from cohortveil.settings import Unit
 
 CLASS = "__class"
@@ -30,8 +30,7 @@ def group_sizes(frame: Frame, name: str, per_patient: bool) -> Frame:
     """`RECORDS` and `SIZE`, in patients or in records, for each value of a column."""
     if not per_patient:
         return tallied(frame, name).with_columns(nw.col(RECORDS).alias(SIZE))
-    visits = tallied(frame, name, PATIENT)
-    return visits.group_by(name).agg(nw.col(RECORDS).sum(), nw.len().cast(nw.Int64).alias(SIZE))
+    return tallied_with_distinct(frame, name, PATIENT, SIZE)
 
 
 def class_table(frame: Frame, names: Sequence[str]) -> Frame:

@@ -106,7 +106,7 @@ def _exposure(release: Release, frame: Frame, sizes: Sizes) -> tuple[Exposure, i
     by_history = 0
     if release.strategy.link_records:
         singled, by_history = (
-            count(with_unique_history(tallied(records, CLASS, PATIENT)))
+            count(with_unique_history(tallied(records, PATIENT, CLASS)))
             for records in (every_column, frame)
         )
     exposure = Exposure(

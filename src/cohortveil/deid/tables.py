@@ -1,13 +1,15 @@
 """Steps on tables of whole numbers, wherever the records are. Everything else is built on them."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, cast
 
 import narwhals as nw
 import numpy as np
 import polars as pl
 
+from cohortveil.arrays import IntArray
 from cohortveil.cohort.engines import Frame, fetched
 
 RECORDS = "__records"
@@ -18,13 +20,28 @@ _PRIMES = (2_147_483_647, 2_147_483_629)
 
 def tallied(frame: Frame, *names: str) -> Frame:
     """The distinct rows of columns that are never negative, with `RECORDS`. Sorted, in memory."""
-    if isinstance(frame, nw.DataFrame) and len(frame):
-        columns = [fetched(frame)[name] for name in names]
-        widths = [cast(int, column.max()).bit_length() for column in columns]
-        if sum(widths) < 64:
-            return nw.from_native(_tallied_by_sorting(columns, widths))
-    counts = frame.group_by(*names).agg(nw.len().cast(nw.Int64).alias(RECORDS))
-    return counts.sort(*names) if isinstance(counts, nw.DataFrame) else counts
+    packed = _Packed.of(frame, names)
+    if packed is None:
+        counts = frame.group_by(*names).agg(nw.len().cast(nw.Int64).alias(RECORDS))
+        return counts.sort(*names) if isinstance(counts, nw.DataFrame) else counts
+    starts = _run_starts(packed.words)
+    records = pl.Series(RECORDS, np.diff(starts, append=len(packed.words)))
+    return nw.from_native(pl.DataFrame([*packed.unpacked(starts, len(names)), records]))
+
+
+def tallied_with_distinct(frame: Frame, name: str, other: str, target: str) -> Frame:
+    """The tally of a column, and for each of its values how many values another column has."""
+    packed = _Packed.of(frame, (name, other))
+    if packed is None:
+        pairs = tallied(frame, name, other).group_by(name)
+        return pairs.agg(nw.col(RECORDS).sum(), nw.len().cast(nw.Int64).alias(target))
+    words = packed.words
+    starts = _run_starts(words, ignored_bits=packed.widths[1])
+    repeats = np.flatnonzero(words[1:] == words[:-1])
+    records = np.diff(starts, append=len(words))
+    distinct = records - np.diff(repeats.searchsorted(starts), append=len(repeats))
+    counts = pl.Series(RECORDS, records), pl.Series(target, distinct)
+    return nw.from_native(pl.DataFrame([*packed.unpacked(starts, 1), *counts]))
 
 
 def subtotalled(frame: Frame, groups: Sequence[str], name: str, total: str) -> Frame:
@@ -40,21 +57,48 @@ def subtotalled(frame: Frame, groups: Sequence[str], name: str, total: str) -> F
     return nw.from_native(table.with_columns(pl.Series(total, totals.repeat(lengths))))
 
 
-def _tallied_by_sorting(columns: Sequence[pl.Series], widths: Sequence[int]) -> pl.DataFrame:
-    """Sorting one packed word is several times faster than hashing millions of distinct rows."""
-    words = columns[0].to_numpy().astype(np.int64)
-    for column, width in zip(columns[1:], widths[1:], strict=True):
-        words <<= width
-        words |= column.to_numpy()
-    words.sort()
-    runs = pl.Series(words).rle().struct.unnest()
-    words = runs["value"].to_numpy(writable=True)
-    unpacked = [runs["len"].cast(pl.Int64).alias(RECORDS)]
-    for column, width in zip(columns[:0:-1], widths[:0:-1], strict=True):
-        unpacked.insert(0, pl.Series(column.name, words & (2**width - 1)).cast(column.dtype))
-        words >>= width
-    first = pl.Series(columns[0].name, words).cast(columns[0].dtype).set_sorted()
-    return pl.DataFrame([first, *unpacked])
+@dataclass(frozen=True)
+class _Packed:
+    """Rows as one word each, sorted. That is several times faster than hashing millions of them."""
+
+    words: IntArray
+    columns: Sequence[pl.Series]
+    widths: Sequence[int]
+
+    @classmethod
+    def of(cls, frame: Frame, names: Sequence[str]) -> "_Packed | None":
+        if not isinstance(frame, nw.DataFrame) or not len(frame):
+            return None
+        columns = [fetched(frame)[name] for name in names]
+        widths = [cast(int, column.max()).bit_length() for column in columns]
+        if sum(widths) > 63:
+            return None
+        words: IntArray = columns[0].to_numpy().astype(np.int64 if sum(widths) > 31 else np.int32)
+        for column, width in zip(columns[1:], widths[1:], strict=True):
+            words <<= width
+            words |= column.to_numpy()
+        words.sort()
+        return cls(words, columns, widths)
+
+    def unpacked(self, rows: IntArray, columns: int) -> Iterator[pl.Series]:
+        """The first columns, at some rows."""
+        words = self.words[rows]
+        for place, column in enumerate(self.columns[:columns]):
+            cells = words >> sum(self.widths[place + 1 :])
+            cells &= 2 ** self.widths[place] - 1
+            cells = cells.astype(column.head(0).to_numpy().dtype, copy=False)
+            yield (
+                pl.Series(column.name, cells)
+                if place
+                else pl.Series(column.name, cells).set_sorted()
+            )
+
+
+def _run_starts(words: IntArray, ignored_bits: int = 0) -> IntArray:
+    is_start = np.ones(len(words), bool)
+    leading = words >> ignored_bits if ignored_bits else words
+    np.not_equal(leading[1:], leading[:-1], out=is_start[1:])
+    return np.flatnonzero(is_start)
 
 
 def joined(frame: Frame, other: Frame | pl.DataFrame, *on: str) -> Frame:

@@ -1,5 +1,8 @@
 """A release as rows and as files."""
 
+import io
+import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -27,6 +30,9 @@ Format = Literal["csv", "parquet", "xlsx"]
 
 SHEET_ROWS = 1_048_575
 SHEET_CELL = 32_767
+
+# Labels stay codes until they are written, since text takes 16 bytes a cell.
+_AS_TEXT = pl.selectors.enum().cast(pl.String)
 
 _FORMULA = r"^[=+\-@\t\r\uff1d\uff0b\uff0d\uff20]"  # the last four are full-width
 # A spreadsheet has nothing to run in a number, or in signs alone such as a dipstick's "++".
@@ -58,7 +64,8 @@ class FinalRows:
 
     def frame(self) -> Any:
         """A Polars frame, or a Spark frame if the source is on Spark."""
-        return self._labelled(_typed).to_native()
+        rows = self._labelled(_typed).to_native()
+        return rows.with_columns(_AS_TEXT) if self.release.cohort.in_memory else rows
 
     def writer(self, form: Format, folder: Path) -> Writer:
         check_key_is_outside(self.release.strategy.key_file, folder)
@@ -78,19 +85,23 @@ class FinalRows:
             # A text column shares one buffer of labels, which must hold none that were suppressed.
             used = set(fetched(tallied(self.codes, name))[name])
             labels = [label if code in used else None for code, label in enumerate(field.values)]
-            values = pl.Series(labels, dtype=pl.String)
-            lookups[name] = by_code(name, spell(replace(field, values=values)))
+            spelled = spell(replace(field, values=pl.Series(labels, dtype=pl.String)))
+            if spelled.dtype == pl.String and self.release.cohort.in_memory:
+                spelled = spelled.cast(pl.Enum(spelled.drop_nulls().unique()))
+            lookups[name] = by_code(name, spelled)
         pseudonym, weight = added_columns(self.release)
         return mapped(self.codes, lookups).select(filter(None, (pseudonym, *lookups, weight)))
 
 
 def _file_writer(table: pl.DataFrame, form: Format) -> FileWriter:
     if form == "parquet":
-        return table.write_parquet
+        return partial(_write_through_polars, table.lazy().with_columns(_AS_TEXT).sink_parquet)
     # A record of nothing but missing values must not be taken for a blank row.
     has_blank = table.select(pl.all_horizontal(pl.all().is_null()).any()).item()
     if form == "csv":
-        return partial(table.write_csv, null_value='""' if has_blank else "")
+        write = partial(table.write_csv, null_value='""' if has_blank else "")
+        return partial(_write_through_polars, write)
+    table = table.with_columns(_AS_TEXT)
     lengths = (column.str.len_chars() for column in table if column.dtype == pl.String)
     for problem, is_present in {
         f"more than {SHEET_ROWS:,} records": table.height > SHEET_ROWS,
@@ -100,6 +111,16 @@ def _file_writer(table: pl.DataFrame, form: Format) -> FileWriter:
         if is_present:
             raise InputError(f"An xlsx sheet can't hold {problem}. Write CSV or Parquet.")
     return partial(_write_sheet, table)
+
+
+def _write_through_polars(write: FileWriter, file: BinaryIO) -> None:
+    """Polars tells of a full disk only in its message, which the command line withholds."""
+    try:
+        write(file)
+    except (OSError, pl.exceptions.ComputeError) as error:
+        if code := re.search(r"\(os error (\d+)\)", str(error)):
+            raise OSError(int(code[1]), os.strerror(int(code[1]))) from error
+        raise
 
 
 def _folder_writer(spark_frame: Any, form: Format) -> FolderWriter:
@@ -132,7 +153,8 @@ def _write_sheet(table: pl.DataFrame, file: BinaryIO) -> None:
     import xlsxwriter
 
     # Without in_memory, the sheet would pass through the temporary folder.
-    with xlsxwriter.Workbook(file, {"in_memory": True, "nan_inf_to_errors": True}) as book:
+    packed = io.BytesIO()
+    with xlsxwriter.Workbook(packed, {"in_memory": True, "nan_inf_to_errors": True}) as book:
         sheet = book.add_worksheet("released")
         for place, column in enumerate(table):
             sheet.write_string(0, place, column.name)
@@ -140,3 +162,4 @@ def _write_sheet(table: pl.DataFrame, file: BinaryIO) -> None:
             for row, cell in enumerate(column, start=1):
                 if cell is not None:
                     write(row, place, cell)
+    file.write(packed.getbuffer())

@@ -30,7 +30,7 @@ def with_unique_history(histories: Frame) -> Frame:
 
 def history_measures(frame: Frame, patients: int, linked: bool) -> Iterator[Measure]:
     """The worst case: a patient counts if some choice of that many records is theirs alone."""
-    histories = pinned(tallied(frame, CLASS, PATIENT))
+    histories = pinned(tallied(frame, PATIENT, CLASS))
     unique = with_unique_history(histories)
     most = count(unique)
     alone = histories.group_by(CLASS).agg(nw.col(PATIENT).min(), nw.len().alias(RECORDS))

@@ -44,12 +44,14 @@ class Groups(NamedTuple):
     following: IntArray
     low: IntArray
     high: IntArray
-    """Each has two spare rows at its end."""
+    """Each has spare rows at its end."""
     records: IntArray
     cost: FloatArray
     """Of one record."""
     home: IntArray
     """Where each tuple came from, while a new group is on trial."""
+    spare: int
+    """The first of two spare rows. This and the rest belong to one thread."""
     near: IntArray
     """Room for a list of candidates."""
     seen: IntArray
@@ -147,7 +149,7 @@ def start(space: Space, groups: Groups, failing: BoolArray) -> None:
 
 @_kernel
 def _can_spare(space: Space, groups: Groups, item: Index) -> bool:
-    own, scratch = np.int64(groups.of[item]), len(space.atoms)
+    own, scratch = np.int64(groups.of[item]), groups.spare
     if groups.records[own] - space.records[item] < space.k:
         return False
     return _measure(space, groups, own, item, np.int64(NONE), scratch)[1]
@@ -284,7 +286,7 @@ def trade(space: Space, groups: Groups, order: IntArray, windows: IntArray, slac
     may raise the cost by up to `slack`, which opens the way to better ones.
     """
     atoms, records, none = space.atoms, groups.records, np.int64(NONE)
-    rest, scratch = len(atoms), len(atoms) + 1
+    rest, scratch = groups.spare, groups.spare + 1
     for place in range(len(order)):
         item = order[place]
         own, length = np.int64(groups.of[item]), space.records[item]

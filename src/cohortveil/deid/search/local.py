@@ -6,13 +6,14 @@ their neighbours. Records with the same quasi-identifiers always stay together.
 """
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from cohortveil.arrays import FloatArray, IntArray
+from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.cohort.cohort import Cohort
 from cohortveil.cohort.values import in_natural_order, positions
 from cohortveil.deid.classes import CLASS
@@ -25,6 +26,8 @@ from cohortveil.deid.tables import joined
 
 PAIRS = 1_000_000
 """About how many pairs of neighbours one pass looks at."""
+PARTS, SMALLEST_PART = 2, 1_000
+"""A pass is shared among threads. The result depends on how, so the machine has no say."""
 RISING_LIMITS = np.geomspace(0.02, 1, 45)
 """The last is the cost of suppressing a record, so nothing dearer is done without need."""
 FALLING_SLACKS = np.linspace(0.3, -0.05, 25).clip(0)
@@ -68,16 +71,25 @@ class _LocalSearch:
             of=numbers,
             first=numbers.copy(),
             following=np.full_like(numbers, grouping.NONE),
-            low=np.pad(tuples.atoms, ((0, 2), (0, 0))),
-            high=np.pad(tuples.atoms, ((0, 2), (0, 0))),
+            low=np.pad(tuples.atoms, ((0, 2 * PARTS), (0, 0))),
+            high=np.pad(tuples.atoms, ((0, 2 * PARTS), (0, 0))),
             records=tuples.records.copy(),
             cost=np.zeros(len(numbers)),
             home=np.empty(len(numbers), np.int64),
+            spare=len(numbers),
             near=np.empty(len(numbers), np.int64),
             seen=np.zeros(max(int(tuples.people.max()), 0) + 2, np.int64),
         )
         self._failing = np.zeros(len(numbers), bool)
         grouping.start(self._space, self._groups, self._failing)
+        self._views = [
+            self._groups._replace(
+                spare=len(numbers) + 2 * part,
+                near=self._groups.near.copy(),
+                seen=self._groups.seen.copy(),
+            )
+            for part in range(PARTS)
+        ]
 
     def reach_k(self, budget: int) -> None:
         for limit in RISING_LIMITS:
@@ -90,12 +102,7 @@ class _LocalSearch:
         mean_cost = np.average(self._groups.cost, weights=self._groups.records)
         for slack in FALLING_SLACKS * mean_cost:
             if time.monotonic() < deadline:
-                order = next(self._orders)
-                order = order[~self._failing[order]]
-                # The dearer a group, the more it has to gain and the farther its partners lie.
-                need = self._groups.cost[self._groups.of[order]] ** 2
-                windows = (need * (PAIRS / 2 / (need.sum() or 1))).astype(np.int64)
-                grouping.trade(self._space, self._groups, order, windows + 4, slack)
+                self._trade(slack)
 
     def protect(self, requirement: Requirement, budget: int) -> None:
         """Merging can break a group that passed, so all are tested again after every pass."""
@@ -133,6 +140,32 @@ class _LocalSearch:
         frame = joined(self._tuples.frame.drop(*codes), table, CLASS)
         return replace(cohort, frame=frame.select(cohort.frame.columns), fields=fields)
 
+    def _in_parts(
+        self,
+        groups: IntArray,
+        effort: IntArray | BoolArray,
+        work: Callable[[grouping.Groups, BoolArray], None],
+    ) -> None:
+        """Share out the places of an order, given the group at each. No group is in two parts."""
+        parts = PARTS if len(groups) >= PARTS * SMALLEST_PART else 1
+        by_place = (np.cumsum(effort) * parts // (effort.sum() + 1)).astype(np.int8)
+        by_group = np.full(len(self._failing), PARTS, np.int8)
+        np.minimum.at(by_group, groups, by_place)
+        with ThreadPoolExecutor(PARTS) as threads:
+            list(threads.map(work, self._views, by_group[groups] == np.arange(parts)[:, None]))
+
+    def _trade(self, slack: float) -> None:
+        order = next(self._orders)
+        order = order[~self._failing[order]]
+        # The dearer a group, the more it has to gain and the farther its partners lie.
+        need = self._groups.cost[self._groups.of[order]] ** 2
+        windows = (need * (PAIRS / 2 / (need.sum() or 1))).astype(np.int64) + 4
+
+        def work(groups: grouping.Groups, part: BoolArray) -> None:
+            grouping.trade(self._space, groups, order[part], windows[part], slack)
+
+        self._in_parts(self._groups.of[order], windows, work)
+
     def _gather(self, limit: float) -> None:
         if not self._failing.any():
             return
@@ -140,13 +173,23 @@ class _LocalSearch:
         is_spare = groups.records[groups.of] - space.records >= space.k
         free = order[(self._failing | is_spare)[order]]
         window = self._window()
-        grouping.form(space, groups, self._failing, free, window, limit)
+
+        def work(groups: grouping.Groups, part: BoolArray) -> None:
+            grouping.form(space, groups, self._failing, free[part], window, limit)
+
+        self._in_parts(groups.of[free], self._failing[free], work)
         self._attach(order, limit, to_failing=False)
 
     def _attach(self, order: IntArray, limit: float, to_failing: bool) -> None:
         order = order[self._groups.records[order] > 0]
         window = self._window()
-        grouping.attach(self._space, self._groups, self._failing, order, window, limit, to_failing)
+
+        def work(groups: grouping.Groups, part: BoolArray) -> None:
+            grouping.attach(
+                self._space, groups, self._failing, order[part], window, limit, to_failing
+            )
+
+        self._in_parts(order, self._failing[order], work)
 
     def _failing_records(self) -> int:
         return int(self._groups.records[self._failing].sum())

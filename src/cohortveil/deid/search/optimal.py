@@ -7,8 +7,11 @@ leaves, and never prune.
 """
 
 import math
+import os
+import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,7 +19,7 @@ import numpy as np
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.deid.loss import Scores, discernibility, loss
 from cohortveil.deid.requirement import Protection
-from cohortveil.deid.search.refinement import LENGTH, TUPLE, column_cost, refine, suppression_costs
+from cohortveil.deid.search.refinement import ROW, Rows, refine, suppression_costs
 from cohortveil.deid.search.space import Ladder, Tuples
 from cohortveil.deid.spread import Spread
 from cohortveil.deid.strategy import Objective
@@ -25,6 +28,7 @@ Levels = tuple[int, ...]
 
 LARGE_LATTICE = 100_000
 """With more combinations the search may run out of time, so it starts from a greedy answer."""
+ROWS_WORTH_A_THREAD = 20_000
 
 
 @dataclass(frozen=True)
@@ -45,11 +49,16 @@ class Goal:
 @dataclass(frozen=True)
 class _Node:
     levels: Levels
-    rows: IntArray
+    rows: Rows
     starts: IntArray
     suppressed: int
     costs: FloatArray
     """Each column's summed cost, at its cheapest if its level is still open."""
+
+
+class _Scratch(threading.local):
+    def __init__(self, patients: int) -> None:
+        self.seen = np.zeros((patients, 2), np.int64)
 
 
 class GlobalSearch:
@@ -63,8 +72,16 @@ class GlobalSearch:
         self._nests = [ladder.nests for ladder in ladders]
         self._records = int(tuples.records.sum())
         self._atoms = np.ascontiguousarray(tuples.atoms.T[::-1])
+        self._labels = [
+            list(_labels(*column)) for column in zip(ladders, self._atoms, strict=False)
+        ]
         self._suffixes = _suffixes(self._atoms)
-        self._seen = np.zeros((max(int(tuples.people.max()), 0) + 2, 2), np.int64)
+        self._scratch = _Scratch(max(int(tuples.people.max()), 0) + 2)
+        # A trial works on the whole table, with the engine's own threads.
+        self._idle = threading.Semaphore(0 if goal.trial else (os.cpu_count() or 1) - 1)
+        self._helpers = ThreadPoolExecutor(os.cpu_count())
+        self._subtrees: list[Future[None]] = []
+        self._judging = threading.Lock()
         # One table for all costs. A column's last block stands for a level that is still open.
         blocks = [np.vstack([ladder.costs, ladder.costs.min(axis=0)]) for ladder in ladders]
         self._costs = np.concatenate([block.ravel() for block in blocks])
@@ -77,17 +94,26 @@ class GlobalSearch:
         ]
         rows = _rows(tuples)
         cheapest = np.array([totals[-1] for totals in self._totals])
-        self._root = _Node((), rows, np.array([0, len(rows)], np.int32), 0, cheapest)
+        self._root = _Node((), rows, np.array([0, len(rows)], np.uint32), 0, cheapest)
 
     def run(self) -> None:
         top = tuple(count - 1 for count in self._open)
         self._try(top)
         if math.prod(self._open) > LARGE_LATTICE:
             self._descend_greedily()
-        self._explore(self._root)
+        with self._helpers:
+            try:
+                self._explore(self._root)
+                self._idle.release()  # this thread only waits from here on
+                for subtree in self._subtrees:  # the list grows until the last is done
+                    subtree.result()
+            except BaseException:
+                self.proven = False  # which stops the helpers
+                raise
 
     def _is_late(self) -> bool:
-        self.proven &= time.monotonic() < self._goal.deadline
+        if time.monotonic() >= self._goal.deadline:
+            self.proven = False
         return not self.proven
 
     def _explore(self, node: _Node) -> None:
@@ -99,7 +125,7 @@ class GlobalSearch:
         for level in range(self._open[column]):
             costs = node.costs.copy()
             costs[column] = max(costs[column], self._totals[column][level])
-            if self._bound(node.suppressed, costs) >= self._best_rank:
+            if self._bound((*node.levels, level), node.suppressed, costs) >= self._best_rank:
                 continue
             if self._is_late():
                 return
@@ -109,7 +135,13 @@ class GlobalSearch:
             # A coarser level that makes the same classes only costs more.
             shape = (len(child.starts), child.suppressed)
             is_repeat, previous = self._nests[column] and shape == previous, shape
-            if not is_repeat and self._bound(child.suppressed, child.costs) < self._best_rank:
+            if is_repeat or not self._is_promising(child):
+                continue
+            if len(child.rows) > ROWS_WORTH_A_THREAD and self._idle.acquire(blocking=False):
+                subtree = self._helpers.submit(self._explore, child)
+                subtree.add_done_callback(lambda _: self._idle.release())
+                self._subtrees.append(subtree)
+            else:
                 self._explore(child)
 
     def _descend_greedily(self) -> None:
@@ -127,58 +159,61 @@ class GlobalSearch:
             if (child := self._child(node, level)) is None:
                 return
             node = child
-        if self._bound(node.suppressed, node.costs) < self._best_rank:
+        if self._is_promising(node):
             self._judge(node)
 
     def _child(self, node: _Node, level: int) -> _Node | None:
         column, allowance = len(node.levels), self._goal.budget - node.suppressed
-        ladder, atoms = self._ladders[column], self._atoms[column]
-        rows, starts, dropped, lost = refine(
+        rows, starts, dropped, lost, cost = refine(
             node.rows,
             node.starts,
-            atoms,
-            ladder.codes[level],
+            *self._labels[column][level],
             self._suffixes[column],
             self._goal.k,
             allowance,
-            self._seen,
+            self._scratch.seen,
         )
         if lost > allowance:
             return None
         levels, suppressed = (*node.levels, level), node.suppressed + lost
         costs = node.costs + self._suppression_costs(levels, dropped)
-        costs[column] = suppressed + column_cost(rows, atoms, ladder.costs[level])
+        costs[column] = suppressed + cost
         return _Node(levels, rows, starts, suppressed, costs)
 
-    def _suppression_costs(self, levels: Levels, rows: IntArray) -> FloatArray:
+    def _suppression_costs(self, levels: Levels, rows: Rows) -> FloatArray:
         offsets = self._offsets + self._widths * (levels + self._open[len(levels) :])
         return suppression_costs(rows, self._atoms, self._costs, offsets)
 
-    def _bound(self, suppressed: int, costs: FloatArray) -> tuple[float, ...]:
+    def _is_promising(self, node: _Node) -> bool:
+        return self._bound(node.levels, node.suppressed, node.costs) < self._best_rank
+
+    def _bound(self, levels: Levels, suppressed: int, costs: FloatArray) -> tuple[float, ...]:
         least = suppressed * self._records + (self._records - suppressed) * self._goal.k
-        return self._rank(Scores(suppressed, self._loss(costs), least))
+        return self._rank(levels, Scores(suppressed, self._loss(costs), least))
 
     def _loss(self, costs: FloatArray) -> float:
         return loss(costs / self._records, self._goal.weights)
 
-    def _rank(self, scores: Scores) -> tuple[float, ...]:
-        """The other score breaks ties, which rounding makes the same on every machine."""
-        rank = (round(scores.loss, 12), scores.discernibility)
-        return rank if self._goal.objective == "loss" else rank[::-1]
+    def _rank(self, levels: Levels, scores: Scores) -> tuple[float, ...]:
+        """The other score and then the levels break ties, alike on every machine and thread."""
+        both = (round(scores.loss, 12), scores.discernibility)
+        return (*(both if self._goal.objective == "loss" else both[::-1]), *levels)
 
     def _judge(self, node: _Node) -> None:
         scores = self._goal.trial(node.levels) if self._goal.trial else self._scores(node)
-        if scores.suppressed <= self._goal.budget and self._rank(scores) < self._best_rank:
-            self.best, self._best_rank = node.levels, self._rank(scores)
+        rank = self._rank(node.levels, scores)
+        with self._judging:
+            if scores.suppressed <= self._goal.budget and rank < self._best_rank:
+                self.best, self._best_rank = node.levels, rank
 
     def _scores(self, node: _Node) -> Scores:
-        lengths = np.add.reduceat(node.rows[:, LENGTH], node.starts[:-1])
+        lengths = np.add.reduceat(node.rows["length"], node.starts[:-1])
         if self._goal.protections:
             classes = np.repeat(np.arange(len(lengths)), np.diff(node.starts))
             holds = np.ones(len(lengths), bool)
             sensitive = self._atoms[len(self._ladders) :]
             for protection, values in zip(self._goal.protections, sensitive, strict=True):
-                spread = Spread.summing(classes, values[node.rows[:, TUPLE]], node.rows[:, LENGTH])
+                spread = Spread.summing(classes, values[node.rows["tuple"]], node.rows["length"])
                 holds &= protection.holds(spread, spread.value_counts)
             added = self._suppression_costs(node.levels, node.rows[~holds[classes]])
             node, lengths = replace(node, costs=node.costs + added), lengths[holds]
@@ -186,12 +221,21 @@ class GlobalSearch:
         return Scores(suppressed, self._loss(node.costs), discernibility(lengths, 1, self._records))
 
 
-def _rows(tuples: Tuples) -> IntArray:
+def _labels(ladder: Ladder, atoms: IntArray) -> Iterator[tuple[IntArray, FloatArray]]:
+    """For each level, every tuple's label and every label's cost."""
+    for codes, costs in zip(ladder.codes, ladder.costs, strict=True):
+        by_label = np.zeros(codes.max() + 1)
+        by_label[codes] = costs
+        yield codes.astype(np.uint32)[atoms], by_label
+
+
+def _rows(tuples: Tuples) -> Rows:
     """One row for each entry of `people`. A tuple's records all count toward its first row."""
-    owners = np.repeat(np.arange(len(tuples.records), dtype=np.int32), np.diff(tuples.starts))
-    lengths = np.zeros(len(owners), np.int32)
-    lengths[tuples.starts[:-1]] = tuples.records
-    return np.column_stack([owners, lengths, tuples.people])
+    rows = np.zeros(len(tuples.people), ROW)
+    rows["tuple"] = np.repeat(np.arange(len(tuples.records)), np.diff(tuples.starts))
+    rows["length"][tuples.starts[:-1]] = tuples.records
+    rows["who"] = tuples.people
+    return rows
 
 
 def _suffixes(atoms: IntArray) -> list[IntArray]:
