@@ -10,8 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 from xgboost import XGBClassifier
 
 import cohortveil
@@ -100,6 +103,16 @@ def default_xgboost(stays=None, seed=0):
     return study, table, model
 
 
+def one_hot_xgboost(study, table):
+    categories = [name for name, it in study["columns"].items() if it["type"] == "category"]
+    encoder = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore"), categories), remainder="passthrough"
+    )
+    members = table[table["member"]]
+    inputs = members[list(study["columns"])]
+    return make_pipeline(encoder, XGBClassifier()).fit(inputs, members["early"])
+
+
 def figure(results, metric="auroc", method="best", unit="patient", **wanted):
     wanted = {"analysis": "membership", "group": "all"} | wanted
     (row,) = results.select(metric=metric, method=method, unit=unit, **wanted)
@@ -120,6 +133,10 @@ def exposure_table():
         "XGBoost, given the model": (
             cohortveil.audit(study, table, member="member", model=model),
             "0.58, 0.80, `exposed`",
+        ),
+        "XGBoost on one-hot inputs, given the model": (
+            cohortveil.audit(study, table, member="member", model=one_hot_xgboost(study, table)),
+            "The same",
         ),
         "XGBoost, given its scores": (
             cohortveil.audit(study, table, member="member", score="risk"),
@@ -156,9 +173,11 @@ def beside_sacroml(python, seed):
     results = cohortveil.audit(study, table, member="member", model=model)
     seconds = time.perf_counter() - start
     models = figure(results, "reference_models", None, None)
+    stages = ("reading", "scoring", "reference models", "membership")
+    membership = sum(results.select(metric="seconds", method=it)[0].value for it in stages)
     ours = [
-        [models, *(figure(results, it, "rmia", unit) for it in ("auroc", "tpr_at_0.1pct")), seconds]
-        for unit in ("record", "patient")
+        [models, *(figure(results, it, "rmia", unit) for it in ("auroc", "tpr_at_0.1pct")), spent]
+        for unit, spent in (("record", seconds), ("record", membership), ("patient", seconds))
     ]
     return [json.loads(done.stdout.splitlines()[-1]), *ours]
 
@@ -166,13 +185,20 @@ def beside_sacroml(python, seed):
 def sacroml_table():
     python = peer_python("sacroml", ["torch==2.13.0"], ["sacroml>=2,<3"])
     means = np.mean([beside_sacroml(python, seed) for seed in range(SPLITS)], axis=0)
-    titles = ("SACRO-ML's LiRA, per record", "Our RMIA, per record", "Our RMIA, per patient")
+    titles = (
+        "SACRO-ML's LiRA, per record",
+        "Our RMIA, per record",
+        "The same, membership stages alone",
+        "Our RMIA, per patient",
+    )
     rows = [
         [title, f"{models:.0f}", f"{area:.3f}", f"{tpr:.2%}", f"{seconds:.1f} s"]
         for title, (models, area, tpr, seconds) in zip(titles, means, strict=True)
     ]
     ratios = means[1] / means[0]
-    rows.append(["Better by, per record", "", "", f"{ratios[2]:.1f}x", f"{1 / ratios[3]:.1f}x"])
+    rows.append(
+        ["Better by, per record and in all", "", "", f"{ratios[2]:.1f}x", f"{1 / ratios[3]:.1f}x"]
+    )
     rows.append(["Target", "", "", "2x", "5x"])
     return markdown_table(["Attack", "Models", "AUROC", "TPR at 0.1% FPR", "Time"], rows)
 
@@ -217,9 +243,9 @@ time includes drawing the weights, sorting and the jackknife. The loop only comp
 
 {bootstrap_table()}
 
-The per-patient AUROC of membership attacks on diabetes130. XGBoost has its default settings, takes
-categories as integer codes, and is trained on half of the patients. The private model is the one
-that `train` saves by default.
+The per-patient AUROC of membership attacks on diabetes130. XGBoost has its default settings, is
+trained on half of the patients, and takes categories as integer codes unless it says otherwise. The
+private model is the one that `train` saves by default.
 
 {exposure_table()}
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -13,9 +12,8 @@ from cohortveil.attacks.extraction.probe import copy_of
 from cohortveil.attacks.membership.controls import check_controls
 from cohortveil.attacks.membership.measure import measure_headline, measure_membership
 from cohortveil.attacks.membership.settings import Margins
-from cohortveil.attacks.membership.splits import halves, models_for_audit
 from cohortveil.attacks.membership.subgroups import subgroups
-from cohortveil.attacks.target import Refit, Scored
+from cohortveil.attacks.target import Scored
 from cohortveil.cohort.cohort import Cohort
 from cohortveil.findings import SMALLEST_NAMED_GROUP, Findings
 from cohortveil.stats.bootstrap import Resampler
@@ -23,8 +21,7 @@ from cohortveil.stats.groups import Group
 from cohortveil.stats.utility import measure_utility, measure_utility_change
 from cohortveil.study.cost import Meter, measure_costs
 from cohortveil.study.file import Study
-from cohortveil.study.trial import Trial, derived_seed, restricted
-from cohortveil.study.workers import Workers
+from cohortveil.study.trial import Trial, restricted
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,20 +109,3 @@ class Assessment:
         references = [restricted(scored, self.kept) for scored in self.references[0]]
         estimate = measure_headline(attacked, [copy], [references], resampler)
         return Findings((estimate.measure("extraction", "copy_membership_auroc", unit="patient"),))
-
-
-def fit_references(cohort: Cohort, refit: Refit, study: Study, workers: Workers) -> list[Scored]:
-    """Reference models for a single target, each trained on half of all the patients."""
-    seed = study.study.seed
-    sides = halves(cohort.patient_count, models_for_audit(study.risk), seed)
-    tasks = {
-        index: partial(_fit_reference, cohort, side, refit, derived_seed(seed, index))
-        for index, side in enumerate(sides)
-    }
-    fitted = dict(workers.run("Reference models", tasks))
-    return [fitted[index] for index in tasks]
-
-
-def _fit_reference(cohort: Cohort, side: BoolArray, refit: Refit, seed: int) -> Scored:
-    members = side[cohort.patients]
-    return Scored(members, refit(cohort.take(members), seed)(cohort))

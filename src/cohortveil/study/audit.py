@@ -6,9 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from cohortveil.attacks.target import Scored
 from cohortveil.cohort.coding import source_columns
 from cohortveil.cohort.spelling import header_key
 from cohortveil.errors import InputError
@@ -16,16 +13,16 @@ from cohortveil.findings import Findings, Verdict
 from cohortveil.learn.recipe import default_recipes
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.ranking import auroc
-from cohortveil.study.assessment import Assessment, fit_references
 from cohortveil.study.audit_input import AuditInput
 from cohortveil.study.audit_subject import Subject, from_model, from_scores
 from cohortveil.study.cost import Meter
 from cohortveil.study.extract import Extract, JobOutput
 from cohortveil.study.file import Study
 from cohortveil.study.limits import gate, limit_row
+from cohortveil.study.single_model import SingleModel
 from cohortveil.study.train import refit
 from cohortveil.study.training_record import measure_guarantee
-from cohortveil.study.trial import probe
+from cohortveil.study.trial import Trial
 
 MODEL_NAME = "audited"
 
@@ -44,7 +41,7 @@ def audit_model(
     extract: Extract, member: str, model: Any, score: str | None, module: str | None
 ) -> JobOutput:
     """Exactly one of `model` and `score` is set."""
-    study, progress, meter = extract.study, extract.workers.progress, Meter()
+    study, meter = extract.study, Meter()
     with meter.stage("scoring"):
         records = AuditInput.of(extract, member, score)
         members = records.members(member)
@@ -52,24 +49,17 @@ def audit_model(
             subject = from_model(records, members, model, module)
         else:
             subject = from_scores(records, members, score)
-    with meter.stage("reference models"):
-        references, origin = _references(subject, extract)
-    progress("Attacking and resampling", 0, 1)
-    cohort, everyone = subject.cohort, np.ones(len(members), bool)
-    scored, predict, seed = subject.scored, subject.predict, study.study.seed
-    trial = probe(cohort, everyone, scored, predict, risk=study.risk, seed=seed, run=0, meter=meter)
+    target = SingleModel(extract, subject.cohort, subject.scored, subject.predict, meter)
+    references, origin = _references(subject, target)
     stand_in = origin != _OWN_RECIPE
-    findings = Assessment(
-        study, cohort, everyone, [trial], [references], stand_in=stand_in, check_shift=True
-    ).findings()
+    findings = target.findings(references, stand_in, check_shift=True)
     for doubt in _doubts(subject, study, member, findings, stand_in):
         findings = _unsettled(findings, *doubt)
     if subject.guarantee:
         findings = Findings.merged([findings, measure_guarantee(subject.guarantee)])
-    progress("Attacking and resampling", 1, 1)
     access = "scores" if subject.predict is None else "queries"
     audited = {"kind": subject.kind, "access": access, "references": origin, "stand_in": stand_in}
-    notes = {"model": MODEL_NAME, "audited": audited, "inputs": list(cohort.inputs)}
+    notes = {"model": MODEL_NAME, "audited": audited, "inputs": list(subject.cohort.inputs)}
     return JobOutput(_gated(findings.about(None, MODEL_NAME), subject, study), notes)
 
 
@@ -84,14 +74,14 @@ def _gated(findings: Findings, subject: Subject, study: Study) -> Findings:
     return Findings.merged([gate(findings, others), Findings((failed,))])
 
 
-def _references(subject: Subject, extract: Extract) -> tuple[list[Scored], str]:
+def _references(subject: Subject, target: SingleModel) -> tuple[list[Trial], str]:
     """Reference models, and a sentence on where they come from."""
-    fitted = partial(fit_references, subject.cohort, study=extract.study, workers=extract.workers)
     if subject.refit:
         # A recipe may need more than records and labels, or may fail on other patients.
         with suppress(InputError):
-            return fitted(subject.refit), _GUESSED_RECIPE if subject.guessed_recipe else _OWN_RECIPE
-    return fitted(partial(refit, default_recipes()["plain"], "patient")), _NO_RECIPE
+            origin = _GUESSED_RECIPE if subject.guessed_recipe else _OWN_RECIPE
+            return target.references(subject.refit), origin
+    return target.references(partial(refit, default_recipes()["plain"], "patient")), _NO_RECIPE
 
 
 def _doubts(

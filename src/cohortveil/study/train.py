@@ -23,12 +23,11 @@ from cohortveil.learn.onnx_export import check_exportable, write_onnx
 from cohortveil.learn.recipe import Recipe
 from cohortveil.output import Writer
 from cohortveil.settings import Unit
-from cohortveil.study.assessment import Assessment, fit_references
 from cohortveil.study.cost import Meter
 from cohortveil.study.extract import Extract, JobOutput
 from cohortveil.study.limits import all_met, gate, limit_row
+from cohortveil.study.single_model import SingleModel
 from cohortveil.study.training_record import TrainingRecord, measure_training
-from cohortveil.study.trial import probe
 
 
 def train_model(
@@ -109,17 +108,10 @@ def _fit_and_audit(
         model = fit(cohort.take(members), recipe, unit, None)
     model = replace(model, spelling=study.data.spelling())
     progress("Training", 1, 1)
-    with meter.stage("reference models"):
-        references = fit_references(cohort, partial(refit, recipe, unit), study, extract.workers)
-    progress("Attacking and resampling", 0, 1)
-    everyone = np.ones(len(cohort), bool)
     scored = Scored(members, model.predict(cohort))
-    trial = probe(
-        cohort, everyone, scored, model.predict, risk=study.risk, seed=seed, run=0, meter=meter
-    )
-    attacks = Assessment(study, cohort, everyone, [trial], [references]).findings()
+    target = SingleModel(extract, cohort, scored, model.predict, meter)
+    attacks = target.findings(target.references(partial(refit, recipe, unit)))
     spending = measure_training([TrainingRecord.of(model, seed)])
-    progress("Attacking and resampling", 1, 1)
     return model, Findings.merged([attacks, spending])
 
 

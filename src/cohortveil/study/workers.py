@@ -1,7 +1,7 @@
 """Running independent tasks in this process, in worker processes or on a Dask cluster."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -34,9 +34,12 @@ class Workers:
             raise InputError("The number of workers must be at least 1.")
 
     def run(
-        self, stage: str, tasks: Mapping[Key, Callable[[], Result]]
+        self,
+        stage: str,
+        tasks: Mapping[Key, Callable[[], Result]],
+        meanwhile: Callable[[], object] = lambda: None,
     ) -> Iterator[tuple[Key, Result]]:
-        """Each task's key and result, as they finish."""
+        """Each task's key and result, as they finish. `meanwhile` keeps this process busy."""
         import joblib
 
         if not tasks:
@@ -52,7 +55,9 @@ class Workers:
                 count, return_as="generator_unordered", max_nbytes=None, batch_size=1
             )
             calls = (joblib.delayed(_on_one_thread)(key, task) for key, task in tasks.items())
-            for done, finished in enumerate(parallel(calls), 1):
+            pending = stack.enter_context(closing(parallel(calls)))
+            meanwhile()
+            for done, finished in enumerate(pending, 1):
                 yield finished
                 self.progress(stage, done, len(tasks))
 
@@ -67,11 +72,17 @@ class Workers:
         stack.enter_context(joblib.parallel_config("dask"))
 
 
-def _on_one_thread(key: Key, task: Callable[[], Result]) -> tuple[Key, Result]:
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Sums come out differently on different numbers of threads, and ours are too small to gain."""
     # The limit reaches only libraries that are loaded, and scikit-learn loads both BLAS and OpenMP.
     import sklearn  # noqa: F401
     from threadpoolctl import threadpool_limits
 
-    # Sums come out differently on different numbers of threads.
     with threadpool_limits(1):
+        yield
+
+
+def _on_one_thread(key: Key, task: Callable[[], Result]) -> tuple[Key, Result]:
+    with one_thread():
         return key, task()
