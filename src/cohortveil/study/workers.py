@@ -1,5 +1,6 @@
 """Running independent tasks in this process, in worker processes or on a Dask cluster."""
 
+import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -50,6 +51,9 @@ class Workers:
             if self.scheduler:
                 self._connect(stack)
                 count = -1
+            # joblib replaces a worker whose memory has grown, as it does on any large cohort.
+            stack.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", "A worker stopped while some jobs")
             # max_nbytes=None: joblib would otherwise pass patient data through temporary files.
             parallel = joblib.Parallel(
                 count, return_as="generator_unordered", max_nbytes=None, batch_size=1
