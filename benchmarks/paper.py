@@ -13,7 +13,6 @@ ATTACKS = [
     ("Entropy", "entropy", "0.502", "0.501"),
     ("Loss", "loss", "0.503", "0.498"),
     ("Shadow models", "shadow", "0.515", ""),
-    ("Shadow threshold", "shadow_threshold", "0.504", ""),
     ("LiRA", "lira", "", ""),
     ("RMIA", "rmia", "", ""),
 ]
