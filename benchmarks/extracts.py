@@ -40,7 +40,7 @@ def section():
             for table, target in ((usual, ""), (wide, "About the memory above"), (large, ""))
         ]
         rows.append(measured(synthetic_records(10**7), folder, "Parquet", target="30 s, 4,000 MB"))
-        rows.append(measured(large, folder, "Parquet", "spark"))
+        rows.append(measured(usual, folder, "Parquet", "spark"))
     header = ["Records", "Columns", "Format", "Engine", "Time", "Memory", "Target"]
     return f"""## Long and wide extracts
 

@@ -93,6 +93,17 @@ def test_every_kind_of_query_and_answer_finds_the_flags_of_a_rare_outcome(copied
     assert one(copied[1], "sweep_agreement", **point).value > 0.97
 
 
+def test_a_loose_copy_that_predicts_as_well_is_not_cleared(cohort):
+    def noisy(records):
+        return linear(records) * (0.3 + 0.7 * patternless(records))
+
+    probes, findings = attack(cohort, noisy, query_budgets=())
+    assert one(findings, "correlation").high < 0.95
+    assert findings.verdicts[0].outcome == "undetermined"
+    resampler = Resampler.draw(cohort.patient_count, 200, 0)
+    assert measure_extraction(cohort, probes, resampler, 0.95).verdicts[0].outcome == "not_detected"
+
+
 def test_figures_match_scikit_learn(cohort):
     (probe,), findings = attack(cohort, patternless, query_budgets=())
     victim, copy, labels = probe["victim"], probe["copy"], cohort.labels[probe["rows"]]

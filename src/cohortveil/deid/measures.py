@@ -1,7 +1,9 @@
 """All that is measured about the risk of re-identification, for a source or for a release."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import chain
 
 import narwhals as nw
 
@@ -35,6 +37,8 @@ from cohortveil.deid.strategy import ReidentificationSettings, Strategy
 from cohortveil.deid.tables import figures, tallied
 from cohortveil.findings import Findings, Measure
 from cohortveil.settings import Unit
+
+_PASSES_AT_ONCE = 2  # each holds a few more columns in memory
 
 
 def measure_source(
@@ -76,16 +80,20 @@ def measure_release(
         ),
         *_population_measures(release, frame, sizes, patients, settings, source),
         *curve_measures(sizes),
-        *driver_measures(release.released, sizes, per_patient),
-        *sensitive_measures(release, frame, sizes),
-        *safe_harbor_measures(release),
     ]
-    for columns in dict.fromkeys(settings.quasi_sets):
-        measures += quasi_set_measures(release, columns)
+    # These are generators, each with its own passes over the records, so threads can share them.
+    passes = [
+        driver_measures(release.released, sizes, per_patient),
+        sensitive_measures(release, frame, sizes),
+        safe_harbor_measures(release),
+        *(quasi_set_measures(release, columns) for columns in dict.fromkeys(settings.quasi_sets)),
+    ]
     if cohort.patient_column and quasi:
-        measures += history_measures(frame, patients, linked)
+        passes.insert(0, history_measures(frame, patients, linked))
     if release.suppressed_records:
-        measures += removal_measures(release)
+        passes.append(removal_measures(release))
+    with ThreadPoolExecutor(_PASSES_AT_ONCE) as threads:
+        measures += chain.from_iterable(threads.map(list, passes))
     if settings.linkage:
         from cohortveil.deid.risk.linkage import linkage_measures
 

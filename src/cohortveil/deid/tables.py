@@ -1,5 +1,6 @@
 """Steps on tables of whole numbers, wherever the records are. Everything else is built on them."""
 
+import math
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -158,6 +159,13 @@ def keyed(frame: Frame, sizes: Mapping[str, int], target: str) -> Frame:
 
     Each column's values lie below its size.
     """
+    if isinstance(frame, nw.DataFrame) and math.prod(sizes.values()) <= _KEY_LIMIT:
+        # In place, since an expression would allocate two columns for each step.
+        table, keys = fetched(frame), np.zeros(len(frame), np.int64)
+        for name, size in sizes.items():
+            keys *= size
+            keys += table[name].to_numpy()
+        return nw.from_native(table.with_columns(pl.Series(target, keys)))
     key, bound = nw.lit(0, nw.Int64), 1
     for name, size in sizes.items():
         if bound * size > _KEY_LIMIT:

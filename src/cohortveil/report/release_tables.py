@@ -10,6 +10,7 @@ _SIZES = {"k = 1": "k=1", "k = 2–4": "k=2-4", "k = 5–9": "k=5-9", "k ≥ 10"
 _STRATEGY = ("Strategy", subject)
 _COVERAGE = {f"In k ≥ {k}": figure(f"coverage_k{k}", percent) for k in (5, 10, 20)}
 _GROUPS_SHOWN = 12
+_NAMES_SHOWN = 20
 
 
 def release_tables(document: Document) -> list[Table]:
@@ -179,6 +180,11 @@ def _disclosure(rows: Rows) -> Iterator[Table]:
     )
 
 
+def _first_few(names: list[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
 def _side_effects(rows: Rows, document: Document) -> Iterator[Table]:
     focused = rows.where(strategy=document.focus[0])
     yield pivot(
@@ -190,7 +196,7 @@ def _side_effects(rows: Rows, document: Document) -> Iterator[Table]:
             "Result": lambda it: Cell(
                 {1: "passes", 0: "fails", None: "needs a person"}[it.value()]
             ),
-            "Columns": detail("columns", ", ".join, prose=True),
+            "Columns": detail("columns", _first_few, prose=True),
             "Requires": detail("note", prose=True),
         },
     )

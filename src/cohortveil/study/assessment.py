@@ -7,7 +7,7 @@ import numpy as np
 
 from cohortveil.arrays import BoolArray
 from cohortveil.attacks.attribute.measure import GAIN_MARGIN, measure_attribute
-from cohortveil.attacks.extraction.measure import CORRELATION_MARGIN, measure_extraction
+from cohortveil.attacks.extraction.measure import measure_extraction
 from cohortveil.attacks.extraction.probe import copy_of
 from cohortveil.attacks.membership.controls import check_controls
 from cohortveil.attacks.membership.measure import measure_headline, measure_membership
@@ -54,7 +54,7 @@ class Assessment:
             membership = self._membership(attacked, resampler)
         with meter.stage("extraction"):
             probes = [trial.extraction for trial in self.trials]
-            margin = limits.extraction_correlation or CORRELATION_MARGIN
+            margin = limits.extraction_correlation
             extraction = measure_extraction(attacked, probes, resampler, margin)
             copy = self._attack_copy(attacked, resampler)
         with meter.stage("attribute"):

@@ -17,6 +17,8 @@ from cohortveil.stats.utility import Predictions
 
 CORRELATION_MARGIN = 0.95
 """A copy whose risks correlate this well with the model's can stand in for it."""
+_SKILL_KEPT = 0.95
+"""A copy with this share of the model's AUROC above 0.5 is as useful, however it correlates."""
 _FEWEST_PATIENTS_ASKED = 500
 """The records of fewer are so alike that a failure to copy from them says little."""
 
@@ -25,9 +27,12 @@ def measure_extraction(
     cohort: Cohort,
     probes: Sequence[Probe],
     resampler: Resampler,
-    margin: float = CORRELATION_MARGIN,
+    margin: float | None = None,
 ) -> Findings:
-    """`probes` are those of `probe_extraction`, in the order of their runs."""
+    """`probes` are those of `probe_extraction`, in the order of their runs.
+
+    Given a `margin`, correlation alone decides the verdict.
+    """
     if not probes[0]:
         summary = "Too few patients were held back to copy the model and then test the copy."
         return Findings(verdicts=(Verdict("extraction", "undetermined", summary),))
@@ -39,12 +44,9 @@ def measure_extraction(
     checked = control.measure("extraction", "control_correlation", details={"runs": 1})
     needed = list(_queries_to_copy(sweep))
     best = _best(headline["correlation"], sweep)
-    verdict = _verdict(best, needed, checked, int(probes[0]["patients_asked"]), margin)
-    theirs, ours = headline["auroc"].value, headline["victim_auroc"].value
-    if verdict.outcome != "exposed" and theirs is not None and ours is not None:
-        # A copy can be as useful as the model without following it closely.
-        worth = f"; it predicts with an AUROC of {theirs:.3f}, against the model's {ours:.3f}."
-        verdict = replace(verdict, summary=verdict.summary.removesuffix(".") + worth)
+    patients_asked = int(probes[0]["patients_asked"])
+    verdict = _verdict(best, needed, checked, patients_asked, margin or CORRELATION_MARGIN)
+    verdict = _with_worth(verdict, headline["auroc"], headline["victim_auroc"], margin is None)
     return Findings((*headline.values(), *sweep, *needed, checked), (verdict,))
 
 
@@ -165,3 +167,15 @@ def _verdict(
             f"below {margin:g}."
         )
     return Verdict("extraction", outcome, summary)
+
+
+def _with_worth(verdict: Verdict, copy: Measure, model: Measure, counts: bool) -> Verdict:
+    if verdict.outcome == "exposed" or copy.value is None or model.value is None:
+        return verdict
+    is_as_useful = (model.low or 0) > 0.5 and copy.value - 0.5 >= _SKILL_KEPT * (model.value - 0.5)
+    worth = f"it predicts with an AUROC of {copy.value:.3f}, against the model's {model.value:.3f}"
+    return replace(
+        verdict,
+        outcome="undetermined" if counts and is_as_useful else verdict.outcome,
+        summary=f"{verdict.summary.removesuffix('.')}; {'yet ' if is_as_useful else ''}{worth}.",
+    )
