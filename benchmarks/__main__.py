@@ -22,6 +22,8 @@ def introduction():
 the public data that [CONTRIBUTING](../CONTRIBUTING.md) describes, and a machine that is otherwise
 idle. Measured on {os.cpu_count()} {platform.machine()} cores with {memory:.0f} GiB and no GPU, \
 under Python {platform.python_version()}.
+On a shared virtual machine, repeated timings can differ by a factor of two, so the ratios between
+tools say more than the seconds.
 """
 
 

@@ -136,7 +136,7 @@ def exposure_table():
         ),
         "XGBoost on one-hot inputs, given the model": (
             cohortveil.audit(study, table, member="member", model=one_hot_xgboost(study, table)),
-            "The same",
+            "0.58, 0.80, `exposed`",
         ),
         "XGBoost, given its scores": (
             cohortveil.audit(study, table, member="member", score="risk"),
