@@ -114,13 +114,15 @@ def test_the_table_in_python_is_the_one_that_was_written(tmp_path):
 
 
 def test_a_formula_stays_text(tmp_path):
-    cells = ["=cmd()", "@SUM(A1)", "+A1", "<script>", "-1.5", "++"]
+    cells = ["=cmd()", "\uff1drun()", "@SUM(A1)", "+A1", "<script>", "-1.5", "++"]
     data = {"=x": cells}
     release(data, {"=x": "category"}, out=tmp_path)
     with (tmp_path / "released.csv").open(newline="") as file:
         header, *rows = (row[0] for row in csv.reader(file))
     assert header == "'=x"
-    assert sorted(rows) == sorted(["'=cmd()", "'@SUM(A1)", "'+A1", "<script>", "-1.5", "++"])
+    assert sorted(rows) == sorted(
+        ["'=cmd()", "'\uff1drun()", "'@SUM(A1)", "'+A1", "<script>", "-1.5", "++"]
+    )
     release(data, {"=x": "category"}, out=tmp_path, format="xlsx")
     assert sorted(pl.read_excel(tmp_path / "released.xlsx")["=x"]) == sorted(cells)
 

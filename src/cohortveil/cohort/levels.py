@@ -49,7 +49,7 @@ def ladder(field: "Field") -> tuple[Level | None, ...]:
     steps: tuple[Level, ...]
     if field.hierarchy:
         steps = tuple(range(1, len(field.hierarchy[0])))
-        if _hides(field.hierarchy, -1):
+        if hides(field.hierarchy, -1):
             return (None, *steps)
     elif kind == "age":
         steps = numbers.AGE_WIDTHS
@@ -66,14 +66,14 @@ def _hidden(values: pl.Series) -> pl.Series:
     return pl.repeat(HIDDEN_LABEL, len(values), eager=True)
 
 
-def _hides(hierarchy: tuple[tuple[str, ...], ...], level: int) -> bool:
+def hides(hierarchy: tuple[tuple[str, ...], ...], level: int) -> bool:
     return all(row[level] == HIDDEN_LABEL for row in hierarchy)
 
 
 def _at_hierarchy_level(
     field: "Field", hierarchy: tuple[tuple[str, ...], ...], level: int
 ) -> pl.Series:
-    if _hides(hierarchy, level):
+    if hides(hierarchy, level):
         return _hidden(field.values)
     current = field.level if isinstance(field.level, int) else 0
     # A release that is read again may hold labels of any level. The lowest level decides.

@@ -87,12 +87,9 @@ class _Packed:
         for place, column in enumerate(self.columns[:columns]):
             cells = words >> sum(self.widths[place + 1 :])
             cells &= 2 ** self.widths[place] - 1
-            cells = cells.astype(column.head(0).to_numpy().dtype, copy=False)
-            yield (
-                pl.Series(column.name, cells)
-                if place
-                else pl.Series(column.name, cells).set_sorted()
-            )
+            own_type = column.head(0).to_numpy().dtype
+            series = pl.Series(column.name, cells.astype(own_type, copy=False))
+            yield series if place else series.set_sorted()
 
 
 def _run_starts(words: IntArray, ignored_bits: int = 0) -> IntArray:

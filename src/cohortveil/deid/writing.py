@@ -102,15 +102,18 @@ def _file_writer(table: pl.DataFrame, form: Format) -> FileWriter:
         write = partial(table.write_csv, null_value='""' if has_blank else "")
         return partial(_write_through_polars, write)
     table = table.with_columns(_AS_TEXT)
-    lengths = (column.str.len_chars() for column in table if column.dtype == pl.String)
-    for problem, is_present in {
-        f"more than {SHEET_ROWS:,} records": table.height > SHEET_ROWS,
-        "text this long": any((length > SHEET_CELL).any() for length in lengths),
-        "a record in which every value is missing": has_blank,
-    }.items():
-        if is_present:
-            raise InputError(f"An xlsx sheet can't hold {problem}. Write CSV or Parquet.")
+    if table.height > SHEET_ROWS:
+        raise _not_for_a_sheet(f"more than {SHEET_ROWS:,} records")
+    for column in table:
+        if column.dtype == pl.String and (column.str.len_chars() > SHEET_CELL).any():
+            raise _not_for_a_sheet(f"text as long as that of column '{column.name}'")
+    if has_blank:
+        raise _not_for_a_sheet("a record in which every value is missing")
     return partial(_write_sheet, table)
+
+
+def _not_for_a_sheet(problem: str) -> InputError:
+    return InputError(f"An xlsx sheet can't hold {problem}. Write CSV or Parquet.")
 
 
 def _write_through_polars(write: FileWriter, file: BinaryIO) -> None:

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 
 from cohortveil.arrays import FloatArray
 from cohortveil.cohort.cohort import Cohort, Field
-from cohortveil.cohort.levels import HIDDEN
+from cohortveil.cohort.levels import HIDDEN, hides
 from cohortveil.cohort.matrix import MatrixLayout
 from cohortveil.cohort.schema import Column, Level, Source
-from cohortveil.cohort.spelling import HIDDEN_LABEL
 from cohortveil.errors import InputError
 from cohortveil.learn.calibration import Calibration
 from cohortveil.learn.design import Design
@@ -40,7 +39,7 @@ class Input(Settings):
             return cls(column=column, level=level)
         if level == 0:
             return cls(column=column)
-        if all(row[int(level)] == HIDDEN_LABEL for row in field.hierarchy):
+        if hides(field.hierarchy, int(level)):
             return cls(column=column, level=HIDDEN)
         return cls(column=column, level=level, hierarchy=field.hierarchy)
 
