@@ -25,9 +25,9 @@ from cohortveil.attacks.membership.settings import Margins
 from cohortveil.attacks.membership.splits import halves
 from cohortveil.attacks.membership.subgroups import subgroups
 from cohortveil.attacks.target import Scored
-from cohortveil.cohort.load import load_cohort
-from cohortveil.cohort.matrix import MatrixLayout
-from cohortveil.cohort.synthetic import SYNTHETIC_STUDY
+from cohortveil.data.demo import SYNTHETIC_STUDY
+from cohortveil.data.load import load_cohort
+from cohortveil.learn.features.layout import MatrixLayout
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.ranking import auroc
 

@@ -18,7 +18,7 @@ from benchmarks.harness import (
     peer_python,
     run_process,
 )
-from cohortveil.cohort.load import load_cohort
+from cohortveil.data.load import load_cohort
 from cohortveil.deid.release import apply_strategy
 from cohortveil.deid.strategy import Strategy
 

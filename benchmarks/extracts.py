@@ -7,11 +7,11 @@ from pathlib import Path
 import polars as pl
 
 from benchmarks.harness import markdown_table, run_process
-from cohortveil.cohort.synthetic import synthetic_records
+from cohortveil.data.demo import synthetic_records
 
 DEIDENTIFY = """
 import sys, cohortveil
-from cohortveil.cohort.synthetic import SYNTHETIC_STUDY
+from cohortveil.data.demo import SYNTHETIC_STUDY
 
 path, out, format, engine = sys.argv[1:]
 cohortveil.deidentify(SYNTHETIC_STUDY, path, out, format=format, engine=engine)

@@ -19,16 +19,16 @@ from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import COHORTVEIL, SHARED, markdown_table, run_process
-from cohortveil.cohort.load import load_cohort
-from cohortveil.cohort.matrix import MatrixLayout
-from cohortveil.cohort.schema import Column, Outcome, Source
-from cohortveil.learn.design import Design, Examples
+from cohortveil.data.load import load_cohort
+from cohortveil.data.schema import Column, Outcome, Source
+from cohortveil.learn.features.design import Design, Examples
+from cohortveil.learn.features.layout import MatrixLayout
 from cohortveil.learn.fit import fit
-from cohortveil.learn.network import NetworkLearner
-from cohortveil.learn.optimizer import Tuning
-from cohortveil.learn.plan import TrainingPlan, default_delta
-from cohortveil.learn.randomness import Randomness
 from cohortveil.learn.recipe import Recipe
+from cohortveil.learn.sgd.network import NetworkLearner
+from cohortveil.learn.sgd.optimizer import Tuning
+from cohortveil.learn.sgd.plan import TrainingPlan, default_delta
+from cohortveil.privacy.noise import Randomness
 from cohortveil.results import load_results
 
 RUNS = 5

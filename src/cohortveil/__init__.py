@@ -7,11 +7,11 @@ from cohortveil.errors import InputError
 
 if TYPE_CHECKING:
     from cohortveil.api import audit, deidentify, demo, predict, risk, run, train
-    from cohortveil.cohort.draft import draft_study as init
-    from cohortveil.cohort.synthetic import synthetic_records
-    from cohortveil.learn.budget import budget
+    from cohortveil.data.demo import synthetic_records
+    from cohortveil.draft.study_file import draft_study as init
+    from cohortveil.jobs.budget import budget
     from cohortveil.learn.estimator import PrivateClassifier
-    from cohortveil.learn.files import load_model
+    from cohortveil.learn.export.model_file import load_model
     from cohortveil.results import Results, load_results
     from cohortveil.study.file import load_study
 
@@ -25,12 +25,12 @@ __all__ = [
 _HOMES = {
     "PrivateClassifier": "learn.estimator.PrivateClassifier",
     "Results": "results.Results",
-    "budget": "learn.budget.budget",
-    "init": "cohort.draft.draft_study",
-    "load_model": "learn.files.load_model",
+    "budget": "jobs.budget.budget",
+    "init": "draft.study_file.draft_study",
+    "load_model": "learn.export.model_file.load_model",
     "load_results": "results.load_results",
     "load_study": "study.file.load_study",
-    "synthetic_records": "cohort.synthetic.synthetic_records",
+    "synthetic_records": "data.demo.synthetic_records",
 }
 
 

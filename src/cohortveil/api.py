@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from cohortveil.errors import InputError
 from cohortveil.findings import Findings
+from cohortveil.jobs.execution.context import Extract, JobOutput, open_extract, study_inputs
+from cohortveil.jobs.execution.cost import measure_costs
+from cohortveil.jobs.execution.provenance import provenance
+from cohortveil.jobs.execution.workers import Progress, Workers, unwatched
 from cohortveil.output import Writer, check_destination, publish, set_aside
 from cohortveil.results import Results
-from cohortveil.study.cost import measure_costs
-from cohortveil.study.extract import Extract, JobOutput, open_extract, study_inputs
 from cohortveil.study.file import Study, StudyLike, load_study
-from cohortveil.study.provenance import provenance
-from cohortveil.study.workers import Progress, Workers, unwatched
 
 if TYPE_CHECKING:
     from cohortveil.arrays import FloatArray
@@ -46,7 +46,7 @@ def risk(
     progress: Progress = unwatched,
 ) -> Results:
     """Measure the re-identification risk of the table as it is and under each strategy."""
-    from cohortveil.study.tables import assess_risk
+    from cohortveil.jobs.deidentify import assess_risk
 
     workers = Workers(progress=progress)
     return _carry_out("risk", assess_risk, load_study(study), data, out, workers, engine)
@@ -63,7 +63,7 @@ def deidentify(
     progress: Progress = unwatched,
 ) -> Results:
     """Apply one strategy, by default the last. The released rows are `Results.table`."""
-    from cohortveil.study.tables import release_table
+    from cohortveil.jobs.deidentify import release_table
 
     study = load_study(study)
     name, _ = study.strategy(strategy)
@@ -89,8 +89,8 @@ def run(
 
     With `out`, an interrupted call resumes from its finished runs.
     """
-    from cohortveil.study.checkpoints import Checkpoints
-    from cohortveil.study.grid import run_grid
+    from cohortveil.jobs.execution.checkpoints import Checkpoints
+    from cohortveil.jobs.run import run_grid
 
     checkpoints = Checkpoints(_folder(out))
 
@@ -111,7 +111,7 @@ def demo(
     progress: Progress = unwatched,
 ) -> Results:
     """`run` on a synthetic cohort."""
-    from cohortveil.cohort.synthetic import SYNTHETIC_STUDY, synthetic_records
+    from cohortveil.data.demo import SYNTHETIC_STUDY, synthetic_records
 
     study = SYNTHETIC_STUDY | {"study": {"synthetic": True}}
     return run(study, synthetic_records(records), out, workers=workers, progress=progress)
@@ -134,7 +134,7 @@ def train(
 
     The model is entered in `ledger`, which by default lies beside the study file.
     """
-    from cohortveil.study.train import train_model
+    from cohortveil.jobs.train import train_model
 
     study = load_study(study)
     (model, _), (strategy, _) = study.model(model), study.strategy(strategy)
@@ -167,7 +167,7 @@ def audit(
     The `member` column says whose records it was trained on. `model` is a file, a fitted
     scikit-learn or XGBoost model, a torch module, or a function from a data frame to risks.
     """
-    from cohortveil.study.audit import audit_model
+    from cohortveil.jobs.audit.job import audit_model
 
     if (model is None) == (score is None):
         raise InputError("Give either a model or a score column, but not both.")
@@ -182,7 +182,7 @@ def audit(
 
 def predict(model: "Model | PathText", data: Any, *, module: str | None = None) -> "FloatArray":
     """The risk of each raw record, in order. `module` allows a torch model's code to be loaded."""
-    from cohortveil.learn.files import load_model
+    from cohortveil.learn.export.model_file import load_model
     from cohortveil.learn.scoring import predict_records
 
     if isinstance(model, str | PathLike):

@@ -228,7 +228,7 @@ def budget(
 
 
 def _report(job: Callable[..., "Results"], out: Path, **arguments: Any) -> int:
-    from cohortveil.terminal import print_summary, progress_bars
+    from cohortveil.report.terminal import print_summary, progress_bars
 
     with progress_bars() as progress:
         results = job(out=out, progress=progress, **arguments)

@@ -5,8 +5,8 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from cohortveil.attacks.additive import Basis, fit_logistic, gram, solve_ridge
-from cohortveil.cohort.load import code_records
-from cohortveil.cohort.schema import Column
+from cohortveil.data.load import code_records
+from cohortveil.data.schema import Column
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from cohortveil.attacks.attribute.measure import measure_attribute
 from cohortveil.attacks.attribute.probe import probe_attribute
 from cohortveil.attacks.attribute.settings import AttributeSettings
 from cohortveil.attacks.target import Scored
-from cohortveil.cohort.load import load_cohort
-from cohortveil.cohort.schema import Column, Outcome, Source
+from cohortveil.data.load import load_cohort
+from cohortveil.data.schema import Column, Outcome, Source
 from cohortveil.stats.bootstrap import Resampler
 
 SECRETS = {

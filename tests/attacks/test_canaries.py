@@ -4,13 +4,13 @@ import pytest
 from scipy.special import expit
 
 from cohortveil.attacks.canaries import audit_canaries, epsilon_lower_bound
-from cohortveil.cohort.load import load_cohort
-from cohortveil.cohort.schema import Column, Outcome, Source
-from cohortveil.learn import arithmetic
+from cohortveil.data.load import load_cohort
+from cohortveil.data.schema import Column, Outcome, Source
+from cohortveil.jobs.assess.canaries import check_guarantee
 from cohortveil.learn.fit import fit
-from cohortveil.learn.randomness import Randomness
 from cohortveil.learn.recipe import Recipe
-from cohortveil.study.canaries import check_guarantee
+from cohortveil.learn.sgd import clipping as arithmetic
+from cohortveil.privacy.noise import Randomness
 
 
 @pytest.mark.parametrize(

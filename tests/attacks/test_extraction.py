@@ -10,8 +10,8 @@ from cohortveil.attacks.extraction.measure import measure_extraction
 from cohortveil.attacks.extraction.probe import _split_non_members, copy_of, probe_extraction
 from cohortveil.attacks.extraction.settings import ExtractionSettings
 from cohortveil.attacks.target import Scored
-from cohortveil.cohort.load import load_cohort
-from cohortveil.cohort.schema import Column, Outcome, Source
+from cohortveil.data.load import load_cohort
+from cohortveil.data.schema import Column, Outcome, Source
 from cohortveil.learn.fit import fit
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.study.file import load_study

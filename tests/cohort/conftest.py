@@ -1,9 +1,9 @@
 import polars as pl
 import pytest
 
-from cohortveil.cohort.cohort import LABEL
-from cohortveil.cohort.load import load_cohort
-from cohortveil.cohort.schema import Column, Outcome, Source
+from cohortveil.data.cohort import LABEL
+from cohortveil.data.load import load_cohort
+from cohortveil.data.schema import Column, Outcome, Source
 
 
 def _column(settings):

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import sqlalchemy
 
-from cohortveil.cohort.inputs import input_files
-from cohortveil.cohort.schema import Source
+from cohortveil.data.inputs import input_files
+from cohortveil.data.schema import Source
 from cohortveil.errors import InputError
 from tests.conftest import unavailable
 

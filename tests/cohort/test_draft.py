@@ -4,13 +4,13 @@ import numpy as np
 import polars as pl
 import pytest
 
-from cohortveil.cohort.draft import draft_study
-from cohortveil.cohort.identifiers import refuse_identifiers
-from cohortveil.cohort.load import load_cohort
-from cohortveil.cohort.schema import Column, Outcome, Source
-from cohortveil.cohort.synthetic import synthetic_records
+from cohortveil.data.demo import synthetic_records
+from cohortveil.data.load import load_cohort
+from cohortveil.data.recognize.identifiers import refuse_identifiers
+from cohortveil.data.schema import Column, Outcome, Source
 from cohortveil.deid.release import apply_strategy
 from cohortveil.deid.strategy import Strategy
+from cohortveil.draft.study_file import draft_study
 from cohortveil.errors import InputError
 
 

@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 from cohortveil import load_study
-from cohortveil.cohort.load import load_cohort
-from cohortveil.cohort.synthetic import synthetic_records
+from cohortveil.data.demo import synthetic_records
+from cohortveil.data.load import load_cohort
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

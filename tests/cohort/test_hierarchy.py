@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from cohortveil.cohort.levels import generalize, ladder
+from cohortveil.data.levels import generalize, ladder
 from cohortveil.errors import InputError
 
 WARDS = "Cardiology;Medical;*\nOncology;Medical;*\nTrauma;Surgical;*\n"

@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from cohortveil.cohort.identifiers import refuse_identifiers
+from cohortveil.data.recognize.identifiers import refuse_identifiers
 from cohortveil.errors import InputError
 
 

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cohortveil.cohort.cohort import PATIENT
-from cohortveil.cohort.inputs import fingerprint, input_files
-from cohortveil.cohort.load import code_records, load_cohort, read_table
-from cohortveil.cohort.schema import Column, Outcome, Source
+from cohortveil.data.cohort import PATIENT
+from cohortveil.data.inputs import fingerprint, input_files
+from cohortveil.data.load import code_records, load_cohort, read_table
+from cohortveil.data.schema import Column, Outcome, Source
 from cohortveil.errors import InputError
 
 SEX = {"sex": "category"}

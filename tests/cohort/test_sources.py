@@ -12,9 +12,9 @@ import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cohortveil.cohort.engines import fetched
-from cohortveil.cohort.limits import LONGEST_CELL, MOST_COLUMNS
-from cohortveil.cohort.sources import delimited, packing
+from cohortveil.data.engine.operations import fetched
+from cohortveil.data.read import delimited, packing
+from cohortveil.data.read.limits import LONGEST_CELL, MOST_COLUMNS
 from cohortveil.errors import InputError
 
 CLEAN = """\

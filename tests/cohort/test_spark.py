@@ -3,9 +3,9 @@ import datetime as dt
 import polars as pl
 import pytest
 
-from cohortveil.cohort.inputs import fingerprint
-from cohortveil.cohort.schema import Column, Source
-from cohortveil.cohort.synthetic import synthetic_records
+from cohortveil.data.demo import synthetic_records
+from cohortveil.data.inputs import fingerprint
+from cohortveil.data.schema import Column, Source
 from cohortveil.errors import InputError
 
 COLUMNS = {"age": "age", "diagnosis": "icd10", "visit_date": "date", "dose_mg": "category"}

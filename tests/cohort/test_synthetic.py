@@ -3,7 +3,7 @@ import simple_icd_10
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from cohortveil.cohort.synthetic import SYNTHETIC_STUDY, synthetic_records
+from cohortveil.data.demo import SYNTHETIC_STUDY, synthetic_records
 
 
 def test_the_seed_decides_the_records():

@@ -8,7 +8,7 @@ import simple_icd_10
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cohortveil.cohort.levels import generalize, ladder
+from cohortveil.data.levels import generalize, ladder
 from cohortveil.errors import InputError
 
 

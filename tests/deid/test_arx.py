@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import cohortveil
-from cohortveil.cohort.load import load_cohort
+from cohortveil.data.load import load_cohort
 from cohortveil.deid.release import apply_strategy
 from cohortveil.deid.strategy import Strategy
 from tests.deid.conftest import figure, release

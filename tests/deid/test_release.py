@@ -9,7 +9,7 @@ import pytest
 
 import cohortveil
 from cohortveil import InputError
-from cohortveil.deid.requirement import Requirement
+from cohortveil.deid.criteria.requirement import Requirement
 from tests.deid.conftest import figure, release
 
 ROW = {"row": {"role": "feature", "type": "number"}}

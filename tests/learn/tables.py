@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from cohortveil.cohort.load import load_cohort
-from cohortveil.cohort.schema import Column, Outcome, Source
+from cohortveil.data.load import load_cohort
+from cohortveil.data.schema import Column, Outcome, Source
 
 COLUMNS = {
     "age": {"type": "age"},

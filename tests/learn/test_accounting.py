@@ -7,11 +7,11 @@ import pytest
 from scipy import optimize, stats
 
 from cohortveil.errors import InputError
-from cohortveil.learn.accounting import group_epsilon, spent_epsilon
-from cohortveil.learn.budget import budget
-from cohortveil.learn.guarantee import Mechanism
-from cohortveil.learn.plan import plan_training
+from cohortveil.jobs.budget import budget
 from cohortveil.learn.recipe import Recipe
+from cohortveil.learn.sgd.plan import plan_training
+from cohortveil.privacy.accounting import group_epsilon, spent_epsilon
+from cohortveil.privacy.guarantee import Mechanism
 
 
 def gaussian_epsilon(shift, delta):

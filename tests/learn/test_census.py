@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from cohortveil.cohort.cohort import PATIENT
-from cohortveil.learn.census import Census, Sample
+from cohortveil.data.cohort import PATIENT
 from cohortveil.learn.fit import fit
-from cohortveil.learn.plan import TrainingPlan
-from cohortveil.learn.randomness import Randomness
 from cohortveil.learn.recipe import Recipe
+from cohortveil.learn.sgd.plan import TrainingPlan
+from cohortveil.privacy.histograms import Census, Sample
+from cohortveil.privacy.noise import Randomness
 from tests.learn.tables import cohort_of, records
 
 KEYS = pl.Series([None, *(f"k{number}" for number in range(40)), "k1"])

@@ -6,13 +6,13 @@ from hypothesis.extra.numpy import arrays
 from scipy import sparse
 
 from cohortveil.errors import InputError
-from cohortveil.learn.design import Design, Examples
-from cohortveil.learn.network import NetworkLearner
-from cohortveil.learn.optimizer import Tuning
-from cohortveil.learn.plan import TrainingPlan, plan_training
-from cohortveil.learn.products import product
-from cohortveil.learn.randomness import Randomness
+from cohortveil.learn.features.design import Design, Examples
 from cohortveil.learn.recipe import Recipe
+from cohortveil.learn.sgd.network import NetworkLearner
+from cohortveil.learn.sgd.optimizer import Tuning
+from cohortveil.learn.sgd.plan import TrainingPlan, plan_training
+from cohortveil.learn.sgd.products import product
+from cohortveil.privacy.noise import Randomness
 
 SHAPES = [(), (19,), (64, 32)]
 DENSE, SPARSE = 3, 7
@@ -201,7 +201,7 @@ def test_weights_match_opacus_with_the_noise_off(hidden, tuning):
 
 @pytest.mark.parametrize("clip", [None, 0.5])
 def test_a_torch_module_is_clipped_per_patient_like_our_network(clip, monkeypatch):
-    from cohortveil.learn import torch_module
+    from cohortveil.learn.families import pytorch as torch_module
 
     monkeypatch.setattr(torch_module, "_GRADIENT_FLOATS", 500)
     matrix, labels = features(60)

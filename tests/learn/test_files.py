@@ -8,14 +8,14 @@ import polars as pl
 import pytest
 import safetensors.numpy
 
-from cohortveil.cohort.schema import Source
+from cohortveil.data.schema import Source
 from cohortveil.errors import InputError
-from cohortveil.learn.files import load_export, load_model, write_model
+from cohortveil.learn.export.model_file import load_export, load_model, write_model
+from cohortveil.learn.export.onnx_graph import write_onnx
 from cohortveil.learn.fit import fit
-from cohortveil.learn.network import Layer, Network
-from cohortveil.learn.onnx_export import write_onnx
 from cohortveil.learn.recipe import Recipe
 from cohortveil.learn.scoring import predict_records
+from cohortveil.learn.sgd.network import Layer, Network
 from tests.learn.tables import cohort_of, records
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format1"

@@ -9,11 +9,11 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from cohortveil.cohort.load import load_cohort
-from cohortveil.cohort.matrix import MatrixLayout
-from cohortveil.cohort.schema import Column, Outcome, Source
+from cohortveil.data.load import load_cohort
+from cohortveil.data.schema import Column, Outcome, Source
 from cohortveil.errors import InputError
-from cohortveil.learn.boosting import from_scikit_learn, from_xgboost
+from cohortveil.learn.families.boosting import from_scikit_learn, from_xgboost
+from cohortveil.learn.features.layout import MatrixLayout
 from cohortveil.learn.fit import fit, planned_guarantee
 from cohortveil.learn.recipe import Recipe
 from tests.learn.tables import cohort_of, records

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from cohortveil.errors import InputError
-from cohortveil.learn.ledger import BudgetExceeded, Ledger
-from cohortveil.learn.plan import plan_training
 from cohortveil.learn.recipe import Recipe
+from cohortveil.learn.sgd.plan import plan_training
+from cohortveil.privacy.ledger import BudgetExceeded, Ledger
 
 
 def guarantee(unit="patient", **settings):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from cohortveil.learn.plan import TrainingPlan
-from cohortveil.learn.randomness import Randomness, _add_box_muller
+from cohortveil.learn.sgd.plan import TrainingPlan
+from cohortveil.privacy.noise import Randomness, _add_box_muller
 
 
 def test_a_seed_repeats_and_no_seed_does_not():

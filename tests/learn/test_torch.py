@@ -3,7 +3,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from cohortveil.errors import InputError
-from cohortveil.learn.files import load_model, write_model
+from cohortveil.learn.export.model_file import load_model, write_model
 from cohortveil.learn.fit import fit, planned_guarantee
 from cohortveil.learn.recipe import Recipe
 from tests.learn.tables import cohort_of, records

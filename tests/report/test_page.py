@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 import cohortveil
+from cohortveil.report.formats import percent
 from cohortveil.report.page import render
-from cohortveil.report.wording import percent
 from tests.conftest import unavailable
 
 HOSTILE = "</svg><script>window.hit=1</script>$\\x$[/b]{{7*7}}"

@@ -14,10 +14,10 @@ from sklearn.preprocessing import OneHotEncoder
 
 import cohortveil
 from cohortveil.errors import InputError
-from cohortveil.study.audit_input import AuditInput
-from cohortveil.study.extract import open_extract
+from cohortveil.jobs.audit.records import AuditInput
+from cohortveil.jobs.execution.context import open_extract
+from cohortveil.jobs.execution.workers import Workers
 from cohortveil.study.file import load_study
-from cohortveil.study.workers import Workers
 
 INPUTS = ["ward", "age", "lab", "smoker"]
 STUDY = {

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import cohortveil
-from cohortveil.study import grid
+from cohortveil.jobs import run as grid
 
 CELLS = [(strategy, model) for strategy in ("light", "strict") for model in ("plain", "private")]
 

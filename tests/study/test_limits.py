@@ -1,8 +1,8 @@
 import pytest
 
 from cohortveil.findings import Findings, Measure, Verdict
-from cohortveil.study.choice import choose
-from cohortveil.study.limits import Limits, all_met, gate
+from cohortveil.jobs.choice import choose
+from cohortveil.jobs.gate import Limits, all_met, gate
 
 
 def table(name, smallest=5, loss=0.1):

@@ -7,7 +7,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import cohortveil
-from cohortveil.study import train
+from cohortveil.jobs import train
 
 
 def total(results):

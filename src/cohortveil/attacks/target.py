@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from cohortveil.arrays import BoolArray, FloatArray
-from cohortveil.cohort.cohort import Cohort
+from cohortveil.data.cohort import Cohort
 
 Predict = Callable[[Cohort], FloatArray]
 """The probability of a positive outcome for each record."""

@@ -7,9 +7,9 @@ import narwhals as nw
 import numpy as np
 
 from cohortveil.arrays import BoolArray, IntArray
-from cohortveil.cohort.cohort import PATIENT, Cohort
-from cohortveil.cohort.engines import Frame, fetched
-from cohortveil.deid.tables import RECORDS, figures, keyed, tallied, tallied_with_distinct
+from cohortveil.data.cohort import PATIENT, Cohort
+from cohortveil.data.engine.operations import Frame, fetched
+from cohortveil.data.engine.polars import RECORDS, figures, keyed, tallied, tallied_with_distinct
 from cohortveil.settings import Unit
 
 CLASS = "__class"

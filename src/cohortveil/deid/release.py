@@ -9,17 +9,17 @@ import narwhals as nw
 import numpy as np
 
 from cohortveil.arrays import BoolArray
-from cohortveil.cohort.cohort import Cohort
-from cohortveil.cohort.engines import Frame, count, fetched
-from cohortveil.cohort.schema import Level
+from cohortveil.data.cohort import Cohort
+from cohortveil.data.engine.operations import Frame, count, fetched
+from cohortveil.data.engine.polars import RECORDS, pinned, tallied
+from cohortveil.data.schema import Level
 from cohortveil.deid.classes import CLASS, Sizes, classified
-from cohortveil.deid.keys import read_key, with_shifted_dates
-from cohortveil.deid.linked import KEPT
+from cohortveil.deid.criteria.linked import KEPT
+from cohortveil.deid.criteria.requirement import Requirement
 from cohortveil.deid.loss import Scores, column_weights, discernibility, loss
-from cohortveil.deid.recoding import Recoded, Recoder, check_names
-from cohortveil.deid.requirement import Requirement
+from cohortveil.deid.recode.keys import read_key, with_shifted_dates
+from cohortveil.deid.recode.recoder import Recoded, Recoder, check_names
 from cohortveil.deid.strategy import Strategy
-from cohortveil.deid.tables import RECORDS, pinned, tallied
 from cohortveil.errors import InputError
 from cohortveil.settings import Unit
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
-from cohortveil.cohort.schema import Column, Level
+from cohortveil.data.schema import Column, Level
 from cohortveil.findings import SMALLEST_NAMED_GROUP
 from cohortveil.settings import Settings, StudyPath, Unit
 from cohortveil.toml_text import toml_key, toml_pairs

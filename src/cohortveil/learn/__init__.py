@@ -1,1 +1,1 @@
-"""Models with and without differential privacy, their accounting and their files."""
+"""Models with and without differential privacy, and their files."""

@@ -19,9 +19,9 @@ from sklearn.utils.validation import (
 )
 
 from cohortveil.arrays import FloatArray
-from cohortveil.cohort.load import load_cohort
-from cohortveil.cohort.schema import Column, ColumnType, Outcome, Source
-from cohortveil.cohort.spelling import cell_text, header_key
+from cohortveil.data.load import load_cohort
+from cohortveil.data.schema import Column, ColumnType, Outcome, Source
+from cohortveil.data.spelling import cell_text, header_key
 from cohortveil.errors import InputError
 from cohortveil.learn.fit import fit
 from cohortveil.learn.recipe import Kind, Recipe

@@ -6,23 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from cohortveil.arrays import BoolArray, IntArray
-from cohortveil.cohort.cohort import Cohort
-from cohortveil.cohort.matrix import MatrixLayout
+from cohortveil.data.cohort import Cohort
 from cohortveil.errors import InputError
-from cohortveil.learn.boosting import train_forest
-from cohortveil.learn.calibration import Calibration, calibrate
-from cohortveil.learn.design import Design
-from cohortveil.learn.encoding import Encoding, learn_encoding
-from cohortveil.learn.guarantee import Guarantee
+from cohortveil.learn.families.boosting import train_forest
+from cohortveil.learn.families.pytorch import TorchModel, train_module
+from cohortveil.learn.features.design import Design
+from cohortveil.learn.features.encoding import Encoding, learn_encoding
+from cohortveil.learn.features.layout import MatrixLayout
 from cohortveil.learn.model import Input, Model
-from cohortveil.learn.network import Network, train_network
-from cohortveil.learn.optimizer import Tuning
-from cohortveil.learn.plan import TrainingPlan, plan_training
-from cohortveil.learn.randomness import Randomness
 from cohortveil.learn.recipe import Recipe
-from cohortveil.learn.shrinkage import shrunk
-from cohortveil.learn.torch_module import TorchModel, train_module
-from cohortveil.learn.tuning import tune
+from cohortveil.learn.sgd.calibration import Calibration, calibrate
+from cohortveil.learn.sgd.network import Network, train_network
+from cohortveil.learn.sgd.optimizer import Tuning
+from cohortveil.learn.sgd.plan import TrainingPlan, plan_training
+from cohortveil.learn.sgd.shrinkage import shrunk
+from cohortveil.learn.sgd.tuning import tune
+from cohortveil.privacy.guarantee import Guarantee
+from cohortveil.privacy.noise import Randomness
 from cohortveil.settings import Unit
 
 

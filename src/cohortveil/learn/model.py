@@ -4,21 +4,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from cohortveil.arrays import FloatArray
-from cohortveil.cohort.cohort import Cohort, Field
-from cohortveil.cohort.levels import HIDDEN, hides
-from cohortveil.cohort.matrix import MatrixLayout
-from cohortveil.cohort.schema import Column, Level, Source
+from cohortveil.data.cohort import Cohort, Field
+from cohortveil.data.levels import HIDDEN, hides
+from cohortveil.data.schema import Column, Level, Source
 from cohortveil.errors import InputError
-from cohortveil.learn.calibration import Calibration
-from cohortveil.learn.design import Design
-from cohortveil.learn.forest import Forest
-from cohortveil.learn.guarantee import Guarantee
-from cohortveil.learn.network import Network
+from cohortveil.learn.families.pytorch import TorchModel
+from cohortveil.learn.families.trees import Forest
+from cohortveil.learn.features.design import Design
+from cohortveil.learn.features.layout import MatrixLayout
 from cohortveil.learn.onnx_runtime import Export
-from cohortveil.learn.optimizer import Tuning
-from cohortveil.learn.plan import TrainingPlan
 from cohortveil.learn.recipe import Recipe
-from cohortveil.learn.torch_module import TorchModel
+from cohortveil.learn.sgd.calibration import Calibration
+from cohortveil.learn.sgd.network import Network
+from cohortveil.learn.sgd.optimizer import Tuning
+from cohortveil.learn.sgd.plan import TrainingPlan
+from cohortveil.privacy.guarantee import Guarantee
 from cohortveil.settings import Settings, Unit
 
 Scorer = Network | Forest | TorchModel | Export

@@ -7,9 +7,15 @@ from typing import Any
 import numpy as np
 
 from cohortveil.arrays import FloatArray
-from cohortveil.cohort.cohort import Cohort
-from cohortveil.cohort.matrix import Curve, MatrixLayout, Vocabulary, category_keys, numbers_of
+from cohortveil.data.cohort import Cohort
 from cohortveil.errors import InputError, import_extra
+from cohortveil.learn.features.layout import (
+    Curve,
+    MatrixLayout,
+    Vocabulary,
+    category_keys,
+    numbers_of,
+)
 
 
 @dataclass(frozen=True, eq=False)

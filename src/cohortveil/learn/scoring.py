@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from cohortveil.arrays import FloatArray
-from cohortveil.cohort.load import code_records
+from cohortveil.data.load import code_records
 from cohortveil.learn.model import Model
 
 

@@ -1,1 +1,1 @@
-"""Results as one offline HTML page."""
+"""Stored results as words and pages."""

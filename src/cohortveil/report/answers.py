@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cohortveil.findings import SOURCE
-from cohortveil.report.reading import Document, Subject, subject_name
-from cohortveil.report.wording import brief, count, counted, decimal, percent
+from cohortveil.report.document import Document, Subject, subject_name
+from cohortveil.report.formats import brief, count, counted, decimal, percent
 
 _QUESTIONS = {
     "reidentification": "Can people be picked out of the table?",

@@ -6,14 +6,14 @@ from typing import Any
 
 import jinja2
 
-from cohortveil.report import wording
+from cohortveil.report import formats as wording
 from cohortveil.report.answers import answers, scope
-from cohortveil.report.charts import charts
-from cohortveil.report.forests import forests
-from cohortveil.report.model_tables import model_tables
-from cohortveil.report.pivot import Table, detail, figure, pivot, subject
-from cohortveil.report.reading import Document, subject_name
-from cohortveil.report.release_tables import release_tables
+from cohortveil.report.charts.catalogue import charts
+from cohortveil.report.charts.forest_plots import forests
+from cohortveil.report.document import Document, subject_name
+from cohortveil.report.tables.models import model_tables
+from cohortveil.report.tables.pivot import Table, detail, figure, pivot, subject
+from cohortveil.report.tables.releases import release_tables
 
 _TITLES = {
     "risk": "Re-identification risk",

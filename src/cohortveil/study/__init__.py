@@ -1,1 +1,1 @@
-"""The study file, and the jobs that turn it into results."""
+"""The study file as typed values."""

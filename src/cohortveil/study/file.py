@@ -13,13 +13,13 @@ from pydantic import Field, PrivateAttr, ValidationError, field_validator, model
 from cohortveil.attacks.attribute.settings import AttributeSettings
 from cohortveil.attacks.extraction.settings import ExtractionSettings
 from cohortveil.attacks.membership.settings import MembershipSettings
-from cohortveil.cohort.schema import Column, Outcome, Source
+from cohortveil.data.schema import Column, Outcome, Source
 from cohortveil.deid.strategy import ReidentificationSettings, Strategy, default_strategies
 from cohortveil.errors import InputError, suggestion
 from cohortveil.findings import SOURCE
+from cohortveil.jobs.gate import Limits
 from cohortveil.learn.recipe import Recipe, default_recipes
 from cohortveil.settings import Settings, Unit
-from cohortveil.study.limits import Limits
 
 Named = TypeVar("Named")
 

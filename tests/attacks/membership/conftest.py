@@ -9,8 +9,8 @@ from cohortveil.attacks.membership.settings import Margins, MembershipSettings
 from cohortveil.attacks.membership.splits import halves
 from cohortveil.attacks.membership.subgroups import subgroups
 from cohortveil.attacks.target import Scored
-from cohortveil.cohort.load import load_cohort
-from cohortveil.cohort.schema import Column, Outcome, Source
+from cohortveil.data.load import load_cohort
+from cohortveil.data.schema import Column, Outcome, Source
 from cohortveil.stats.bootstrap import Resampler
 
 COLUMNS = {

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cohortveil.attacks.membership.epsilon import roc_bound
+from cohortveil.privacy.tradeoff import roc_bound
 
 
 @pytest.mark.parametrize(("epsilon", "delta"), [(0, 0), (1, 1e-5), (2, 0.1), (5000, 1e-5)])

@@ -6,10 +6,10 @@ from scipy.stats import norm
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from cohortveil.attacks.membership.exposure import find_exposure
-from cohortveil.attacks.membership.performance import Examiner, best_threshold
 from cohortveil.attacks.membership.population import Population
-from cohortveil.attacks.membership.rates import Scoreboard
-from cohortveil.attacks.membership.roster import Roster
+from cohortveil.attacks.membership.scoring.performance import Examiner, best_threshold
+from cohortveil.attacks.membership.scoring.rates import Scoreboard
+from cohortveil.attacks.membership.scoring.roster import Roster
 from cohortveil.attacks.membership.screen import screen_labels
 from cohortveil.attacks.membership.settings import Margins, MembershipSettings
 from cohortveil.attacks.membership.splits import halves

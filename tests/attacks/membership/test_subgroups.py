@@ -4,8 +4,8 @@ import pytest
 
 from cohortveil.attacks.membership.settings import MembershipSettings
 from cohortveil.attacks.membership.subgroups import subgroups
-from cohortveil.cohort.load import load_cohort
-from cohortveil.cohort.schema import Column, Outcome, Source
+from cohortveil.data.load import load_cohort
+from cohortveil.data.schema import Column, Outcome, Source
 from cohortveil.errors import InputError
 
 

@@ -20,12 +20,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
 
-from cohortveil.cohort.load import load_cohort
-from cohortveil.cohort.schema import Column, Outcome, Source
+from cohortveil.data.load import load_cohort
+from cohortveil.data.schema import Column, Outcome, Source
 from cohortveil.errors import InputError
-from cohortveil.learn.foreign.adapt import adapt
-from cohortveil.learn.foreign.cells import Verbatim, read_cells
-from cohortveil.learn.foreign.model import checked_risks
+from cohortveil.learn.external.adapt import adapt
+from cohortveil.learn.external.cells import Verbatim, read_cells
+from cohortveil.learn.external.model import checked_risks
 
 TEXT, NUMBERS = ["code", "zip", "a1c"], ["age", "lab"]
 INPUTS = [*TEXT, *NUMBERS]

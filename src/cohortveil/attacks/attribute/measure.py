@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from cohortveil.arrays import BoolArray
 from cohortveil.attacks.attribute.probe import sensitive_inputs
 from cohortveil.attacks.target import Probe
-from cohortveil.cohort.cohort import Cohort
+from cohortveil.data.cohort import Cohort
 from cohortveil.findings import Findings, Measure, Verdict
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.bounds import binomial_bounds

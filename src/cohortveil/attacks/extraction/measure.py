@@ -9,7 +9,7 @@ import numpy as np
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.attacks.extraction.probe import high_risk_threshold
 from cohortveil.attacks.target import Probe
-from cohortveil.cohort.cohort import Cohort
+from cohortveil.data.cohort import Cohort
 from cohortveil.findings import Findings, Measure, Verdict, VerdictOutcome
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.estimate import Estimate, mean_over_runs

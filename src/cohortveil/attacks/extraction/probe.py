@@ -9,7 +9,7 @@ from cohortveil.attacks.additive import Basis
 from cohortveil.attacks.extraction.settings import ExtractionSettings
 from cohortveil.attacks.extraction.students import Copy, Queries, copy_flags, copy_risks
 from cohortveil.attacks.target import Predict, Probe, Scored
-from cohortveil.cohort.cohort import Cohort
+from cohortveil.data.cohort import Cohort
 from cohortveil.findings import SMALLEST_NAMED_GROUP
 
 _WIDTH = 800

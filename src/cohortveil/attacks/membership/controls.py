@@ -12,7 +12,7 @@ from cohortveil.attacks.membership.population import Population
 from cohortveil.attacks.membership.settings import Margins
 from cohortveil.attacks.membership.splits import REFERENCES_PER_RUN, halves
 from cohortveil.attacks.target import Scored
-from cohortveil.cohort.cohort import Cohort
+from cohortveil.data.cohort import Cohort
 
 
 @dataclass(frozen=True)

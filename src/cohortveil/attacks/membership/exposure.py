@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from cohortveil.arrays import BoolArray, FloatArray
-from cohortveil.attacks.membership.performance import group_auroc
 from cohortveil.attacks.membership.population import Population
-from cohortveil.attacks.membership.rates import Scoreboard
-from cohortveil.attacks.membership.roster import Roster
+from cohortveil.attacks.membership.scoring.performance import group_auroc
+from cohortveil.attacks.membership.scoring.rates import Scoreboard
+from cohortveil.attacks.membership.scoring.roster import Roster
 from cohortveil.attacks.membership.settings import Margins
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.bounds import auroc_bounds

@@ -11,21 +11,21 @@ from cohortveil.attacks.membership.attacks import ATTACKS, FIXED_ATTACK
 from cohortveil.attacks.membership.controls import Control, Controls
 from cohortveil.attacks.membership.evidence import Evidence
 from cohortveil.attacks.membership.exposure import Exposure, find_exposure
-from cohortveil.attacks.membership.performance import (
+from cohortveil.attacks.membership.population import Population
+from cohortveil.attacks.membership.scoring.performance import (
     Examiner,
     best_threshold,
     group_auroc,
     mean_auroc,
     rate_row,
 )
-from cohortveil.attacks.membership.population import Population
 from cohortveil.attacks.membership.screen import screen_labels
 from cohortveil.attacks.membership.settings import Margins, MembershipSettings
 from cohortveil.attacks.membership.shift import attack_without_model
 from cohortveil.attacks.membership.subgroups import OUTCOME, screened_columns
 from cohortveil.attacks.membership.verdict import judge, most_exposed_first, too_small
 from cohortveil.attacks.target import Scored
-from cohortveil.cohort.cohort import Cohort
+from cohortveil.data.cohort import Cohort
 from cohortveil.findings import SMALLEST_NAMED_GROUP, Findings, Measure, Verdict
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.estimate import Estimate

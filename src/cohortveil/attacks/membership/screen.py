@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import stdtr
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
-from cohortveil.attacks.membership.performance import group_auroc
 from cohortveil.attacks.membership.population import Population
+from cohortveil.attacks.membership.scoring.performance import group_auroc
 from cohortveil.attacks.membership.settings import MembershipSettings
 from cohortveil.findings import Measure
 from cohortveil.stats.bootstrap import Resampler

@@ -10,8 +10,8 @@ from cohortveil.attacks.membership.controls import Control
 from cohortveil.attacks.membership.exposure import find_exposure
 from cohortveil.attacks.membership.population import Population
 from cohortveil.attacks.membership.settings import Margins
-from cohortveil.cohort.cohort import Cohort
-from cohortveil.cohort.matrix import MatrixLayout
+from cohortveil.data.cohort import Cohort
+from cohortveil.learn.features.layout import MatrixLayout
 
 
 def attack_without_model(

@@ -6,8 +6,8 @@ import numpy as np
 
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.attacks.membership.settings import MembershipSettings
-from cohortveil.cohort.cohort import Cohort
-from cohortveil.cohort.schema import ColumnType, Level
+from cohortveil.data.cohort import Cohort
+from cohortveil.data.schema import ColumnType, Level
 from cohortveil.errors import InputError, suggestion
 from cohortveil.findings import SMALLEST_NAMED_GROUP
 from cohortveil.stats.groups import Group

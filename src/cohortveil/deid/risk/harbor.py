@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 
 import polars as pl
 
-from cohortveil.cohort.engines import fetched
-from cohortveil.cohort.spelling import HIDDEN_LABEL, OTHER_LABEL
-from cohortveil.cohort.types.numbers import OLDEST, age_midpoints
-from cohortveil.cohort.types.zips import RESTRICTED_AREAS
+from cohortveil.data.engine.operations import fetched
+from cohortveil.data.parse.numbers import OLDEST, age_midpoints
+from cohortveil.data.parse.zips import RESTRICTED_AREAS
+from cohortveil.data.spelling import HIDDEN_LABEL, OTHER_LABEL
+from cohortveil.deid.recode.safe_harbor import last_revealing_year, years
 from cohortveil.deid.release import Release
 from cohortveil.deid.risk.rows import rows
-from cohortveil.deid.safe_harbor import last_revealing_year, years
 from cohortveil.findings import Measure
 
 _FINER_THAN_A_YEAR = r"\b[0-9]{4}[-./](?:[0-9]{1,2}|Q[1-4])\b|\b[0-9]{1,2}[-./][0-9]{4}\b"

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import narwhals as nw
 
-from cohortveil.cohort.cohort import PATIENT
-from cohortveil.cohort.engines import Frame, count
+from cohortveil.data.cohort import PATIENT
+from cohortveil.data.engine.operations import Frame, count
+from cohortveil.data.engine.polars import RECORDS, matched, pinned, scrambled, tallied, unmatched
 from cohortveil.deid.classes import CLASS
-from cohortveil.deid.combinations import combination_count, combinations, held_by_fewer
+from cohortveil.deid.criteria.combinations import combination_count, combinations, held_by_fewer
 from cohortveil.deid.risk.rows import ANALYSIS
-from cohortveil.deid.tables import RECORDS, matched, pinned, scrambled, tallied, unmatched
 from cohortveil.findings import Measure
 
 MOST_COMBINATIONS = 10_000_000

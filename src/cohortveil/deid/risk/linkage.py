@@ -12,16 +12,16 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from cohortveil.cohort.cohort import PATIENT, Cohort
-from cohortveil.cohort.engines import fetched
-from cohortveil.cohort.schema import Source
+from cohortveil.data.cohort import PATIENT, Cohort
+from cohortveil.data.engine.operations import fetched
+from cohortveil.data.engine.polars import joined, paired, scrambled
+from cohortveil.data.schema import Source
 from cohortveil.deid.classes import CLASS, SIZE, class_table, classified, group_sizes
-from cohortveil.deid.linked import KEPT
+from cohortveil.deid.criteria.linked import KEPT
 from cohortveil.deid.release import Release
 from cohortveil.deid.risk.outside import OUTSIDE, RELEASED, covering_labels, load_outside
 from cohortveil.deid.risk.rows import rows
 from cohortveil.deid.strategy import ReidentificationSettings
-from cohortveil.deid.tables import joined, paired, scrambled
 from cohortveil.errors import InputError, import_extra
 from cohortveil.findings import Measure
 

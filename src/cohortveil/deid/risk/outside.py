@@ -4,13 +4,13 @@ from pathlib import Path
 
 import polars as pl
 
-from cohortveil.cohort.coding import source_columns
-from cohortveil.cohort.cohort import Cohort, Field
-from cohortveil.cohort.extract import open_extract
-from cohortveil.cohort.levels import generalize
-from cohortveil.cohort.load import load_cohort
-from cohortveil.cohort.schema import Source
-from cohortveil.cohort.spelling import keys_of
+from cohortveil.data.coding import source_columns
+from cohortveil.data.cohort import Cohort, Field
+from cohortveil.data.levels import generalize
+from cohortveil.data.load import load_cohort
+from cohortveil.data.read.extract import open_extract
+from cohortveil.data.schema import Source
+from cohortveil.data.spelling import keys_of
 from cohortveil.deid.release import Release
 from cohortveil.errors import InputError
 

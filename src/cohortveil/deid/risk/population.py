@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from cohortveil.cohort.cohort import PATIENT, Cohort
-from cohortveil.cohort.engines import Frame, fetched
+from cohortveil.data.cohort import PATIENT, Cohort
+from cohortveil.data.engine.operations import Frame, fetched
+from cohortveil.data.engine.polars import RECORDS
 from cohortveil.deid.classes import CLASS, SIZE, Sizes, class_table, group_sizes
 from cohortveil.deid.release import Release
 from cohortveil.deid.risk.outside import OUTSIDE, RELEASED, covering_labels
 from cohortveil.deid.risk.rows import rows
-from cohortveil.deid.tables import RECORDS
 from cohortveil.errors import InputError
 from cohortveil.findings import Measure
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import narwhals as nw
 
-from cohortveil.cohort.cohort import LABEL, PATIENT
-from cohortveil.cohort.engines import fetched
+from cohortveil.data.cohort import LABEL, PATIENT
+from cohortveil.data.engine.operations import fetched
+from cohortveil.data.engine.polars import RECORDS
 from cohortveil.deid.classes import SIZE, group_sizes
-from cohortveil.deid.linked import KEPT
+from cohortveil.deid.criteria.linked import KEPT
 from cohortveil.deid.release import Release
 from cohortveil.deid.risk.rows import rows
-from cohortveil.deid.tables import RECORDS
 from cohortveil.findings import SMALLEST_NAMED_GROUP, Measure
 
 MOST_GROUPS = 12

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cohortveil.cohort.engines import Frame
+from cohortveil.data.engine.operations import Frame
 from cohortveil.deid.classes import Sizes
-from cohortveil.deid.criteria import Reference, entropy_l
+from cohortveil.deid.criteria.distribution import Spread, distinct_values
+from cohortveil.deid.criteria.sensitive import Reference, entropy_l
 from cohortveil.deid.release import Release
 from cohortveil.deid.risk.rows import rows
-from cohortveil.deid.spread import Spread, distinct_values
 from cohortveil.findings import Measure
 
 

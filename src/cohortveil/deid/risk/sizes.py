@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cohortveil.cohort.cohort import Cohort
+from cohortveil.data.cohort import Cohort
 from cohortveil.deid.classes import Sizes, classified
 from cohortveil.deid.release import Release
 from cohortveil.deid.risk.rows import rows

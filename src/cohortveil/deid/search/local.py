@@ -14,15 +14,15 @@ import numpy as np
 import polars as pl
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
-from cohortveil.cohort.cohort import Cohort
-from cohortveil.cohort.values import in_natural_order, positions
+from cohortveil.data.cohort import Cohort
+from cohortveil.data.engine.polars import joined
+from cohortveil.data.parse.values import in_natural_order, positions
 from cohortveil.deid.classes import CLASS
+from cohortveil.deid.criteria.requirement import Requirement
 from cohortveil.deid.loss import column_weights
-from cohortveil.deid.recoding import Recoded, Recoder, Step
-from cohortveil.deid.requirement import Requirement
+from cohortveil.deid.recode.recoder import Recoded, Recoder, Step
 from cohortveil.deid.search import grouping
 from cohortveil.deid.search.space import Ladder, Tuples, merges
-from cohortveil.deid.tables import joined
 
 PAIRS = 1_000_000
 """About how many pairs of neighbours one pass looks at."""

@@ -17,11 +17,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cohortveil.arrays import FloatArray, IntArray
+from cohortveil.deid.criteria.distribution import Spread
+from cohortveil.deid.criteria.requirement import Protection
 from cohortveil.deid.loss import Scores, discernibility, loss
-from cohortveil.deid.requirement import Protection
 from cohortveil.deid.search.refinement import ROW, Rows, refine, suppression_costs
 from cohortveil.deid.search.space import Ladder, Tuples
-from cohortveil.deid.spread import Spread
 from cohortveil.deid.strategy import Objective
 
 Levels = tuple[int, ...]

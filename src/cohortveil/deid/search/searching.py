@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from cohortveil.deid.criteria.requirement import Requirement
 from cohortveil.deid.loss import Scores, column_weights
-from cohortveil.deid.recoding import Recoded, Recoder, Step
-from cohortveil.deid.requirement import Requirement
+from cohortveil.deid.recode.recoder import Recoded, Recoder, Step
 from cohortveil.deid.search.local import locally_recoded
 from cohortveil.deid.search.optimal import GlobalSearch, Goal, Levels
 from cohortveil.deid.search.space import Ladder, Tuples, allowed_steps

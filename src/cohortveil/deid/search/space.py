@@ -9,14 +9,14 @@ import numpy as np
 import polars as pl
 
 from cohortveil.arrays import FloatArray, IntArray
-from cohortveil.cohort.cohort import PATIENT, Cohort
-from cohortveil.cohort.engines import Frame, fetched, mapped
-from cohortveil.cohort.levels import ladder
-from cohortveil.cohort.schema import Level
+from cohortveil.data.cohort import PATIENT, Cohort
+from cohortveil.data.engine.operations import Frame, fetched, mapped
+from cohortveil.data.engine.polars import RECORDS, keyed, matched, pinned, tallied
+from cohortveil.data.levels import ladder
+from cohortveil.data.schema import Level
 from cohortveil.deid.classes import CLASS, SIZE, class_table, group_sizes
-from cohortveil.deid.recoding import Recoder, Step, by_code
-from cohortveil.deid.safe_harbor import safe_level
-from cohortveil.deid.tables import RECORDS, keyed, matched, pinned, tallied
+from cohortveil.deid.recode.recoder import Recoder, Step, by_code
+from cohortveil.deid.recode.safe_harbor import safe_level
 from cohortveil.errors import InputError
 
 

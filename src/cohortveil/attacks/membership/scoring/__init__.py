@@ -1,0 +1,1 @@
+"""How well an attack's scores tell members from non-members."""

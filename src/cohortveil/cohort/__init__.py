@@ -1,1 +1,0 @@
-"""Reading an extract into typed, coded columns."""

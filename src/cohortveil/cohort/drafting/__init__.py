@@ -1,1 +1,0 @@
-"""The guesses behind a drafted study file."""

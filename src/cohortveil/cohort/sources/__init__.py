@@ -1,1 +1,0 @@
-"""Readers for each kind of source. All of them give a `Table`."""

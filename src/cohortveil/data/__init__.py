@@ -1,0 +1,1 @@
+"""From a source's cells to a cohort of typed, coded columns."""

@@ -1,0 +1,1 @@
+"""Operations on tables, the same on Polars and on Spark."""

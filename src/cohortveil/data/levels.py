@@ -1,0 +1,110 @@
+"""The levels to which a column can be generalized."""
+
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from cohortveil.data.parse import dates, diagnoses, numbers, zips
+from cohortveil.data.schema import ColumnType, Level
+from cohortveil.data.spelling import HIDDEN_LABEL
+from cohortveil.errors import InputError, suggestion
+
+if TYPE_CHECKING:
+    from cohortveil.data.cohort import Field
+
+HIDDEN = "hidden"
+
+_NAMED_LEVELS: dict[ColumnType, tuple[str, ...]] = {
+    "date": dates.DATE_LEVELS,
+    "zip": ("zip3",),
+    "icd10": diagnoses.CODE_LEVELS,
+    "icd9": diagnoses.CODE_LEVELS,
+    "icd": diagnoses.CODE_LEVELS,
+}
+
+
+def generalize(field: "Field", level: Level | None) -> pl.Series:
+    """The label of each of the field's values at a level. Only hiding changes a missing value."""
+    values, kind = field.values, field.column.type
+    if level is None:
+        return values
+    if level == HIDDEN:
+        return _hidden(values)
+    if isinstance(level, str):
+        if level in _NAMED_LEVELS.get(kind, ()):
+            return _at_named_level(values, kind, level)
+    elif field.hierarchy:
+        if level in range(len(field.hierarchy[0])):
+            return _at_hierarchy_level(field, field.hierarchy, int(level))
+    elif kind == "number" and level > 0:
+        return numbers.number_bands(values, level)
+    elif kind == "age" and level >= 1 and level == int(level):
+        return numbers.age_bands(values, min(int(level), numbers.OLDEST))
+    raise InputError(_no_such_level(field, level))
+
+
+def ladder(field: "Field") -> tuple[Level | None, ...]:
+    """Levels from the values as they are to hidden. Each only merges labels of the one before."""
+    kind = field.column.type
+    steps: tuple[Level, ...]
+    if field.hierarchy:
+        steps = tuple(range(1, len(field.hierarchy[0])))
+        if hides(field.hierarchy, -1):
+            return (None, *steps)
+    elif kind == "age":
+        steps = numbers.AGE_WIDTHS
+    elif kind == "number":
+        steps = numbers.number_widths(field.values)
+    elif kind in ("icd10", "icd9", "icd"):
+        steps = diagnoses.NESTED_CODE_LEVELS
+    else:
+        steps = _NAMED_LEVELS.get(kind, ())
+    return (None, *steps, HIDDEN)
+
+
+def _hidden(values: pl.Series) -> pl.Series:
+    return pl.repeat(HIDDEN_LABEL, len(values), eager=True)
+
+
+def hides(hierarchy: tuple[tuple[str, ...], ...], level: int) -> bool:
+    return all(row[level] == HIDDEN_LABEL for row in hierarchy)
+
+
+def _at_hierarchy_level(
+    field: "Field", hierarchy: tuple[tuple[str, ...], ...], level: int
+) -> pl.Series:
+    if hides(hierarchy, level):
+        return _hidden(field.values)
+    current = field.level if isinstance(field.level, int) else 0
+    # A release that is read again may hold labels of any level. The lowest level decides.
+    below = reversed(range(current, max(level, current) + 1))
+    return field.values.replace(
+        {row[lower]: row[max(level, current)] for lower in below for row in hierarchy}
+    )
+
+
+def _at_named_level(values: pl.Series, kind: ColumnType, level: str) -> pl.Series:
+    match kind:
+        case "date":
+            return dates.periods(values, level)
+        case "zip":
+            return zips.zip_areas(values)
+        case "icd10":
+            return diagnoses.icd10_groups(values, level)
+        case "icd9":
+            return diagnoses.icd9_groups(values, level)
+    return diagnoses.versioned_groups(values, level)
+
+
+def _no_such_level(field: "Field", level: Level) -> str:
+    kind = field.column.type
+    names = [*_NAMED_LEVELS.get(kind, ()), HIDDEN]
+    choices = [f'"{name}"' for name in names]
+    if field.hierarchy:
+        choices.insert(0, f"a column of its hierarchy file from 0 to {len(field.hierarchy[0]) - 1}")
+    elif kind in ("age", "number"):
+        choices.insert(0, "a band width" + (" in whole years" if kind == "age" else " above 0"))
+    return (
+        f"Column '{field.name}' of type {kind} has no level {level!r}. "
+        f"Its levels are: {', '.join(choices)}.{suggestion(str(level), names)}"
+    )

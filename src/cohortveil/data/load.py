@@ -1,0 +1,143 @@
+"""From a study's settings and its data to a cohort."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import narwhals as nw
+import polars as pl
+
+from cohortveil.data.coding import coded, source_columns
+from cohortveil.data.cohort import LABEL, PATIENT, Cohort, Field
+from cohortveil.data.engine.operations import count, fetched, from_spark, with_row_ids
+from cohortveil.data.parse.hierarchy import Hierarchy
+from cohortveil.data.read.extract import Extract, open_extract
+from cohortveil.data.read.table import LINE
+from cohortveil.data.records import check_id_spellings, with_labels, with_patients
+from cohortveil.data.schema import Column, Engine, Level, Outcome, Source
+from cohortveil.data.spelling import header_key, present_text
+from cohortveil.errors import InputError
+
+
+def load_cohort(
+    source: Source,
+    columns: Mapping[str, Column],
+    outcome: Outcome | None,
+    data: Any = None,
+    engine: Engine = "polars",
+) -> Cohort:
+    """Read the declared columns. `data`, a path or a frame, takes the place of the source's own."""
+    outcome = _spelled_as_declared(outcome, columns)
+    kept = _kept_columns(source, columns, outcome)
+    extract = _open(source, source_columns(kept), data, outcome, engine)
+    extract.require(name for name, column in columns.items() if not column.born)
+    read = count(extract.frame)
+    extract = _records(extract, source, outcome)
+    frame, fields = coded(extract, kept, source)
+    if outcome and outcome.column not in columns:
+        name = outcome.column
+        fields[name] = Field(Column(role="sensitive"), pl.Series(["0", "1"]), name=name)
+        frame = frame.with_columns(nw.col(LABEL).cast(nw.Int32).alias(name))
+    if source.patient is None and isinstance(frame, nw.LazyFrame):
+        frame = with_row_ids(frame, PATIENT)
+    cohort = Cohort(
+        frame.select(name for name in (*fields, PATIENT, LABEL) if name in frame.columns),
+        fields,
+        patient_count=0,
+        outcome=outcome.column if outcome else None,
+        patient_column=source.patient,
+        dropped_records=read - count(extract.frame),
+    )
+    return _with_counted_patients(cohort, extract, source)
+
+
+def read_table(
+    source: Source,
+    names: Collection[str] | None = None,
+    data: Any = None,
+    outcome: Outcome | None = None,
+) -> pl.DataFrame:
+    """Columns as trimmed text, null where missing, with the rows of the study's cohort."""
+    extract = _records(_open(source, names, data, outcome), source, outcome)
+    table = fetched(extract.frame)
+    names = [name for name in extract.origins if name != LINE] if names is None else names
+    return pl.DataFrame(
+        [present_text(table[name], source.missing) for name in dict.fromkeys(names)]
+    )
+
+
+def code_records(
+    data: Any,
+    columns: Mapping[str, Column],
+    levels: Mapping[str, Level | None] | None = None,
+    hierarchies: Mapping[str, Hierarchy] | None = None,
+    source: Source | None = None,
+) -> Cohort:
+    """Raw records to be scored, in order. They need no patient id and no outcome."""
+    source = source.spelling() if source else Source()
+    # Dropping a row of empty cells would put every later risk beside the wrong record.
+    extract = open_extract(source, source_columns(columns), data, keep_blank=True)
+    extract = replace(extract, frame=nw.from_native(fetched(extract.frame)))
+    frame, fields = coded(extract, columns, source, hierarchies or {})
+    rows = pl.int_range(pl.len(), dtype=pl.Int32).alias(PATIENT)
+    table = fetched(frame).with_columns(rows)[[*fields, PATIENT]]
+    return Cohort(nw.from_native(table), fields, table.height).generalized(levels or {})
+
+
+def _spelled_as_declared(outcome: Outcome | None, columns: Collection[str]) -> Outcome | None:
+    """Otherwise the outcome, declared in another letter case, would be a model's input."""
+    if outcome is None or outcome.column in columns:
+        return outcome
+    alike = (name for name in columns if header_key(name) == header_key(outcome.column))
+    return outcome.model_copy(update={"column": next(alike, outcome.column)})
+
+
+def _kept_columns(
+    source: Source, columns: Mapping[str, Column], outcome: Outcome | None
+) -> dict[str, Column]:
+    kept = {name: column for name, column in columns.items() if column.role != "identifier"}
+    for name in [*kept, *([outcome.column] if outcome else [])]:
+        if source.patient and header_key(name) == header_key(source.patient):
+            raise InputError(
+                f"'{name}' is the patient column, so it can't also be released or learned from. "
+                'Leave it out, or give it role = "identifier".'
+            )
+    if not kept:
+        raise InputError("[columns] declares no quasi, sensitive or feature column.")
+    return kept
+
+
+def _open(
+    source: Source,
+    names: Collection[str] | None,
+    data: Any,
+    outcome: Outcome | None,
+    engine: Engine = "polars",
+) -> Extract:
+    also = [name for name in (source.patient, outcome and outcome.column) if name]
+    extract = open_extract(source, None if names is None else [*names, *also], data, engine)
+    extract.require(also)
+    return extract
+
+
+def _records(extract: Extract, source: Source, outcome: Outcome | None) -> Extract:
+    origin = extract.origins[LINE].table
+    if not count(extract.frame):
+        raise InputError(f"There are no records in {origin}, only a header.")
+    extract = with_labels(with_patients(extract, source), source, outcome)
+    if not count(extract.frame):
+        raise InputError(f"There are no records in {origin} with a patient id and an outcome.")
+    return extract
+
+
+def _with_counted_patients(cohort: Cohort, extract: Extract, source: Source) -> Cohort:
+    if not cohort.in_memory:
+        # Every later step would otherwise read and code the source again.
+        frame = from_spark(cohort.frame.to_native().localCheckpoint())
+        ids = frame.select(PATIENT).unique()
+        check_id_spellings(ids, extract, source)
+        return replace(cohort, frame=frame, patient_count=count(ids))
+    cohort = cohort.numbered(cohort.table)
+    if cohort.patient_ids is not None:
+        check_id_spellings(nw.from_native(cohort.patient_ids.to_frame(PATIENT)), extract, source)
+    return cohort

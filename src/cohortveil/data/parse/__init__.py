@@ -1,0 +1,1 @@
+"""Cells to typed values: what each column type accepts, and its coarser levels."""

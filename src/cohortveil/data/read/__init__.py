@@ -1,0 +1,1 @@
+"""Files, frames and databases to cells. Every reader gives a `SourceTable`."""

@@ -1,0 +1,121 @@
+"""Tables on Spark. Their cells are text, spelled as Polars would spell them."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import narwhals as nw
+import polars as pl
+
+from cohortveil.data.engine import spark
+from cohortveil.data.engine.operations import fetched
+from cohortveil.data.read import files
+from cohortveil.data.read.delimited import Layout, regular_layout
+from cohortveil.data.read.packing import unpacked
+from cohortveil.data.read.table import LINE, Table, Wanted, matched, not_values
+from cohortveil.data.spelling import as_text
+from cohortveil.errors import InputError
+
+_TEXT_ENDINGS = (".csv", ".tsv", ".txt")
+
+
+def from_spark(frame: Any, wanted: Wanted, origin: str = "the Spark frame") -> Table:
+    header = tuple(frame.columns)
+    return _selected(frame, header, wanted, origin)
+
+
+def _selected(frame: Any, header: tuple[str, ...], wanted: Wanted, origin: str) -> Table:
+    frame = frame.toDF(*(f"c{place}" for place in range(len(frame.columns))))
+    types = [kind for _, kind in frame.dtypes]
+    columns = []
+    for name, place in matched(header, wanted, origin).items():
+        _check_name(name)
+        if types[place].startswith(("array", "map", "struct")):
+            raise not_values(name, origin)
+        columns.append(_as_text(spark.functions.col(f"c{place}"), types[place]).alias(name))
+    return Table(nw.from_native(frame.select(columns)), header, origin)
+
+
+def _check_name(name: str) -> None:
+    if "." in name or "`" in name:
+        raise InputError(
+            f"Spark can't use the column name '{name}'. In the study, write each dot as _, "
+            "which matches the same column."
+        )
+
+
+def _as_text(cells: Any, kind: str) -> Any:
+    functions, text = spark.functions, cells.cast("string")
+    if kind == "binary":
+        return functions.lower(functions.hex(cells))
+    if kind.startswith("timestamp"):
+        return functions.regexp_replace(text, r" 00:00:00(\.\d+)?$|\.\d+$", "")
+    if kind in ("float", "double"):
+        # Java writes 12345678.0 as 1.2345678E7, which would not do for an id.
+        whole = cells.try_cast("bigint")
+        text = functions.when(whole == cells, whole.cast("string")).otherwise(text)
+        return functions.when(~functions.isnan(cells), text)
+    return text
+
+
+def handed_over(table: Table, session: Any = None) -> Table:
+    """A table that only the driver can read, such as a workbook or a zip member."""
+    cells = fetched(table.frame)
+    for name in cells.columns:
+        _check_name(name)
+    text = pl.DataFrame([*map(as_text, cells.drop(LINE)), cells[LINE].cast(pl.Int64)])
+    return replace(table, frame=nw.from_native(spark.from_polars(text, session or spark.session())))
+
+
+def read_file(
+    path: Path, wanted: Wanted, member: str | None, encoding: str, session: Any = None
+) -> Table:
+    """Spark itself reads Parquet, and text files without title rows or irregular quotes."""
+    files.check_exists(path)
+    session = session or spark.session()
+    if path.is_dir() or path.suffix.lower() in files.PARQUET_ENDINGS:
+        return _read_parquet(path, wanted, session)
+    is_text = path.name.lower().removesuffix(".gz").endswith(_TEXT_ENDINGS)
+    if is_text and encoding == "utf-8" and not path.name.startswith(("_", ".")):
+        with unpacked(path, None) as (stream, name):
+            layout = regular_layout(stream, wanted, name)
+        if layout:
+            return _read_text(path, layout, wanted, session)
+    return handed_over(files.read_file(path, wanted, member, encoding), session)
+
+
+def _literal(path: Path) -> str:
+    """Spark takes a path as a pattern."""
+    return "".join("\\" + sign if sign in "*?[]{}\\" else sign for sign in str(path.resolve()))
+
+
+def _read_parquet(path: Path, wanted: Wanted, session: Any) -> Table:
+    # Polars reads no records here, and gives the messages for a faulty file.
+    files.read_file(path, (), None, "utf-8")
+    parts = files.parquet_files(path) if path.is_dir() else [path]
+    reader = session.read.option("basePath", str(path.resolve())) if path.is_dir() else session.read
+    session.conf.set("spark.sql.legacy.parquet.nanosAsLong", "true")
+    frame = reader.parquet(*map(_literal, parts))
+    types = dict(frame.dtypes)
+    times = {
+        name: _local_time(frame[f"`{name}`"], types[name], dtype.time_zone or "UTC")
+        for name, dtype in pl.scan_parquet(parts[0], glob=False).collect_schema().items()
+        if isinstance(dtype, pl.Datetime) and types[name] != "timestamp_ntz"
+    }
+    return from_spark(frame.withColumns(times), wanted, path.name)
+
+
+def _local_time(times: Any, kind: str, zone: str) -> Any:
+    """In the file's own zone. The session's zone may put a time on another calendar day."""
+    functions = spark.functions
+    if kind == "bigint":
+        times = functions.timestamp_micros(
+            functions.floor(times.cast("decimal(19,0)") / 1000).cast("bigint")
+        )
+    return functions.convert_timezone(None, functions.lit(zone), times)
+
+
+def _read_text(path: Path, layout: Layout, wanted: Wanted, session: Any) -> Table:
+    schema = ", ".join(f"c{place} string" for place in range(len(layout.header)))
+    frame = session.read.csv(_literal(path), schema, layout.separator, header=True, escape='"')
+    return _selected(frame, layout.header, wanted, path.name)

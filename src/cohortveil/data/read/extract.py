@@ -1,0 +1,213 @@
+"""An extract: the wanted columns of a source's tables, joined, with their cells as they came."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import narwhals as nw
+import polars as pl
+from narwhals.dependencies import is_pyspark_connect_dataframe, is_pyspark_dataframe
+
+from cohortveil.data.engine.operations import Frame, count, fetched
+from cohortveil.data.read.files import read_file
+from cohortveil.data.read.frames import read_frame
+from cohortveil.data.read.table import LINE, Table, Wanted
+from cohortveil.data.schema import Engine, Join, Source
+from cohortveil.data.spelling import as_text, header_key, id_text
+from cohortveil.errors import InputError, suggestion
+
+_MATCHED = "__matched"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a column came from, for messages."""
+
+    table: str
+    counts: str
+    lines: str
+    """The frame's column of line or row numbers in that table."""
+
+
+@dataclass(frozen=True)
+class Extract:
+    frame: Frame = field(repr=False)
+    origins: Mapping[str, Origin]
+    header: tuple[str, ...]
+    """The name of every column in every table, read or not."""
+
+    def place(self, name: str, faulty: nw.Expr) -> str:
+        """The start of a message about the records in which `faulty` holds."""
+        origin, records = self.origins[name], self.frame.filter(faulty)
+        total = count(records)
+        if origin.lines not in records.columns:
+            return f"Column '{name}', {total:,} record(s) of {origin.table}"
+        first = fetched(records.select(nw.col(origin.lines).min())).item()
+        where = origin.table if first is None else f"{origin.counts} {first} of {origin.table}"
+        more = f" and {total - 1:,} more" if total > 1 else ""
+        return f"Column '{name}', {where}{more}"
+
+    def place_of(self, name: str, cells: pl.Series) -> str:
+        """The start of a message about the records that hold one of these cells."""
+        faulty = nw.col(name).is_in(cells.drop_nulls().to_list())
+        return self.place(name, faulty | nw.col(name).is_null() if cells.has_nulls() else faulty)
+
+    def require(self, names: Iterable[str]) -> None:
+        known = set(map(header_key, self.header))
+        tables = " or ".join(dict.fromkeys(origin.table for origin in self.origins.values()))
+        problems = [
+            f"There is no column '{name}' in {tables}.{suggestion(name, self.header)}"
+            for name in names
+            if header_key(name) not in known
+        ]
+        if problems:
+            raise InputError("\n".join(problems))
+
+
+def as_path(data: Any) -> Path | None:
+    return Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
+
+
+def is_spark_frame(data: Any) -> bool:
+    return is_pyspark_dataframe(data) or is_pyspark_connect_dataframe(data)
+
+
+def open_extract(
+    source: Source,
+    names: Collection[str] | None,
+    data: Any = None,
+    engine: Engine = "polars",
+    keep_blank: bool = False,
+) -> Extract:
+    """Read and join. A name that several tables have means the column of the first."""
+    keys = [name for join in source.join for name in join.keys]
+    wanted = None if names is None else list(dict.fromkeys([*names, *keys]))
+    table = _first_table(source, wanted, data, engine, keep_blank)
+    origins = _origins(table, LINE) | {LINE: Origin(table.origin, table.counts, LINE)}
+    extract = Extract(table.frame, origins, table.header)
+    for number, join in enumerate(source.join):
+        extract.require(join.keys)
+        still = None if wanted is None else [name for name in wanted if name not in extract.origins]
+        still = None if still is None else [*still, *join.keys.values()]
+        table = _file_table(join.path, still, join.member, source.encoding, extract.frame)
+        extract = _joined(extract, table, join, source, f"{LINE}{number}")
+    extract.require(names or ())
+    return extract
+
+
+def _origins(table: Table, lines: str) -> dict[str, Origin]:
+    origin = Origin(table.origin, table.counts, lines)
+    return {name: origin for name in table.frame.columns if name != LINE}
+
+
+def _first_table(
+    source: Source, wanted: Wanted, data: Any, engine: Engine, keep_blank: bool
+) -> Table:
+    path = source.path if data is None else as_path(data)
+    # `member` describes the study's own file, and another file only if it is of the same kind.
+    same_kind = path and (source.path or path).suffix.lower() == path.suffix.lower()
+    member = source.member if same_kind else None
+    if engine == "spark" or is_spark_frame(data):
+        from cohortveil.data.read import distributed
+
+        if is_spark_frame(data):
+            return distributed.from_spark(data, wanted)
+        if path:
+            return distributed.read_file(path, wanted, member, source.encoding)
+        return distributed.handed_over(_first_table(source, wanted, data, "polars", keep_blank))
+    if path:
+        return read_file(path, wanted, member, source.encoding, keep_blank)
+    if data is not None:
+        return read_frame(data, wanted)
+    if source.query:
+        from cohortveil.data.read.database import read_query
+
+        return read_query(source.query, source.url_variable, wanted)
+    raise InputError("The study names no data. Set [data] path or query, or pass the data.")
+
+
+def _file_table(
+    path: Path, wanted: Wanted, member: str | None, encoding: str, like: Frame
+) -> Table:
+    if isinstance(like, nw.LazyFrame):
+        from cohortveil.data.read import distributed
+
+        return distributed.read_file(path, wanted, member, encoding, like.to_native().sparkSession)
+    return read_file(path, wanted, member, encoding)
+
+
+def with_ids(frame: Frame, ids: Mapping[str, str], source: Source) -> Frame:
+    """Add a column of id text under each key of `ids`, from the column that it names."""
+    for new, old in ids.items():
+        is_plain = False
+        if isinstance(frame, nw.DataFrame):
+            cells = fetched(frame)[old]
+            text = cells if cells.dtype == pl.String else as_text(cells)
+            frame, old = nw.from_native(fetched(frame).with_columns(text.alias(new))), new
+            is_plain = not text.str.contains("[^0-9A-Z_-]").any()
+        frame = frame.with_columns(
+            id_text(old, source.missing, source.exact_ids, is_plain).alias(new)
+        )
+    return frame
+
+
+def _spelled_as(frame: Frame, names: Iterable[str]) -> list[str]:
+    columns = {header_key(name): name for name in frame.columns}
+    return [name if name in frame.columns else columns[header_key(name)] for name in names]
+
+
+def _joined(extract: Extract, table: Table, join: Join, source: Source, lines: str) -> Extract:
+    origins = _origins(table, lines)
+    Extract(table.frame, {LINE: Origin(table.origin, "", "")}, table.header).require(
+        join.keys.values()
+    )
+    keys = [f"__key{number}" for number in range(len(join.keys))]
+    left: Any = extract.frame
+    left = with_ids(left, dict(zip(keys, _spelled_as(left, join.keys), strict=True)), source)
+    right: Any = table.frame
+    right = with_ids(
+        right, dict(zip(keys, _spelled_as(right, join.keys.values()), strict=True)), source
+    )
+    known = set(map(header_key, extract.origins))
+    added = {name: origin for name, origin in origins.items() if header_key(name) not in known}
+    line = [nw.col(LINE).alias(lines)] if LINE in right.columns else []
+    right = right.select(*keys, *added, *line).drop_nulls(keys)
+    _check_one_match_each(left, right, keys, join, table.origin)
+    if isinstance(left, nw.DataFrame):
+        both = fetched(left).join(fetched(right), on=keys, how="left", maintain_order="left")
+        frame = nw.from_native(both.drop(keys))
+    else:
+        frame = left.join(right, on=keys, how="left").drop(keys)
+    header = (*extract.header, *table.header)
+    return replace(extract, frame=frame, origins={**extract.origins, **added}, header=header)
+
+
+def _check_one_match_each(
+    left: Any, right: Any, keys: Sequence[str], join: Join, origin: str
+) -> None:
+    """Counted before joining, since a join that multiplies rows may not fit in memory."""
+    matches = right.group_by(keys).agg(nw.len().alias(_MATCHED))
+    found = nw.col(_MATCHED).fill_null(0).cast(nw.Int64)
+    records, lost, repeated, result = fetched(
+        left.select(keys)
+        .join(matches, on=keys, how="left")
+        .select(
+            records=nw.len(),
+            lost=(found == 0).cast(nw.Int64).sum(),
+            repeated=(found > 1).cast(nw.Int64).sum(),
+            result=found.clip(1).sum(),
+        )
+    ).row(0)
+    start = f"Joining {origin} on {', '.join(join.keys)} would"
+    if repeated:
+        raise InputError(
+            f"{start} multiply {records:,} rows to {result:,}: {repeated:,} have several matches. "
+            "Add a key to `on`, or make the table with the most rows the study's `path`."
+        )
+    if lost and not join.optional:
+        raise InputError(
+            f"{start} lose {lost:,} of {records:,} rows, whose key is blank or has no match. "
+            "To keep them with missing values, set `optional = true` in this join."
+        )

@@ -1,0 +1,73 @@
+"""Files and folders, each sent to the reader that its name calls for."""
+
+from pathlib import Path, PurePath
+
+import polars as pl
+
+from cohortveil.data.read import statistical
+from cohortveil.data.read.delimited import read_delimited
+from cohortveil.data.read.packing import unpacked
+from cohortveil.data.read.table import Table, Wanted, from_polars
+from cohortveil.errors import InputError, suggestion
+
+PARQUET_ENDINGS = (".parquet", ".pq")
+_WORKBOOK_ENDINGS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+
+
+def check_exists(path: Path) -> None:
+    if not path.exists():
+        if any(len(part) > 2 and part.endswith(":") for part in path.parts):
+            # A URL may hold a password.
+            raise InputError(
+                "A path must name a file, not a URL. For a database, set [data] query, and put "
+                "the URL in the environment variable that [data] url_variable names."
+            )
+        beside = (file.name for file in path.parent.iterdir()) if path.parent.is_dir() else ()
+        raise InputError(f"There is no file {path}.{suggestion(path.name, beside)}")
+
+
+def parquet_files(folder: Path) -> list[Path]:
+    """A folder's Parquet files, without those that writers mark as hidden or unfinished."""
+    return sorted(
+        file
+        for file in folder.rglob("*")
+        if file.is_file()
+        and file.suffix.lower() in PARQUET_ENDINGS
+        and not any(part.startswith(("_", ".")) for part in file.relative_to(folder).parts)
+    )
+
+
+def read_file(
+    path: Path, wanted: Wanted, member: str | None, encoding: str, keep_blank: bool = False
+) -> Table:
+    """With `keep_blank`, a row of empty cells is a record in which every value is missing."""
+    check_exists(path)
+    if path.is_dir():
+        if not (files := parquet_files(path)):
+            raise InputError(f"The folder {path} holds no Parquet files.")
+        return _read_parquet(files, wanted, path.name)
+    if path.suffix.lower() in PARQUET_ENDINGS:
+        return _read_parquet(path, wanted, path.name)
+    with unpacked(path, member) as (stream, name):
+        ending = PurePath(name).suffix.lower()
+        if ending in PARQUET_ENDINGS:
+            return _read_parquet(stream.read(), wanted, name)
+        if ending in _WORKBOOK_ENDINGS:
+            from cohortveil.data.read.workbooks import read_workbook
+
+            sheet = member if name == path.name else None
+            return read_workbook(stream.read(), wanted, sheet, name, keep_blank)
+        if ending in statistical.READERS:
+            return statistical.read_statistical(stream, ending, wanted, encoding, name)
+        return read_delimited(stream, wanted, encoding, name, keep_blank)
+
+
+def _read_parquet(files: Path | list[Path] | bytes, wanted: Wanted, origin: str) -> Table:
+    try:
+        scan = pl.scan_parquet(files, glob=False, hive_partitioning=isinstance(files, list))
+        return from_polars(scan, wanted, origin)
+    except (pl.exceptions.PolarsError, OSError):
+        raise InputError(
+            f"{origin} can't be read as Parquet. It may be cut short, or its files may differ "
+            "in their columns."
+        ) from None

@@ -1,0 +1,55 @@
+"""pandas, Polars and Arrow frames that a caller hands over."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+from narwhals.dependencies import is_pandas_dataframe
+
+from cohortveil.data.read.table import (
+    Table,
+    Wanted,
+    compact,
+    from_polars,
+    matched,
+    not_values,
+    numbered_rows,
+)
+from cohortveil.data.spelling import cell_text
+from cohortveil.errors import InputError
+
+ORIGIN = "the data frame"
+
+
+def _from_pandas(cells: Any, name: str) -> pl.Series:
+    """One column, by way of NumPy so that PyArrow need not be installed."""
+    if cells.dtype.kind == "M":
+        return pl.Series(name, cells.dt.tz_localize(None).to_numpy("datetime64[us]"))
+    if cells.dtype.kind == "m":
+        return pl.Series(name, cells.to_numpy("timedelta64[us]"))
+    if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "biuf":
+        return pl.Series(name, cells.to_numpy())
+    try:
+        codes, distinct = cells.factorize()
+    except TypeError:
+        raise not_values(name, ORIGIN) from None
+    return pl.Series(name, [*map(cell_text, distinct), None], dtype=pl.String).gather(codes)
+
+
+def read_frame(data: Any, wanted: Wanted) -> Table:
+    if isinstance(data, pl.DataFrame | pl.LazyFrame):
+        return from_polars(data.lazy(), wanted, ORIGIN)
+    if is_pandas_dataframe(data):
+        # A named index is often the patient's id.
+        named = [name for name in data.index.names if name is not None and name not in data.columns]
+        data = data.reset_index(named) if named else data
+        header = [str(name) for name in data.columns]
+        places = matched(header, wanted, ORIGIN)
+        columns = [_from_pandas(data.iloc[:, place], name) for name, place in places.items()]
+        return numbered_rows(compact(pl.LazyFrame(columns), ORIGIN), header, ORIGIN)
+    if hasattr(data, "__arrow_c_stream__"):
+        return from_polars(pl.DataFrame(data).lazy(), wanted, ORIGIN)
+    raise InputError(
+        "The data must be a path, or a pandas, Polars, Arrow or Spark frame, "
+        f"and not {type(data).__name__}."
+    )

@@ -1,0 +1,1 @@
+"""A release as rows, files and a data dictionary."""

@@ -1,0 +1,1 @@
+"""New labels for a column's values: levels, pooling, pseudonyms and date shifts."""

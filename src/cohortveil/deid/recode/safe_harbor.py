@@ -1,0 +1,53 @@
+"""HIPAA's Safe Harbor rules for structured columns. These are checks, not legal compliance."""
+
+import datetime
+
+import polars as pl
+
+from cohortveil.data.cohort import Cohort, Field
+from cohortveil.data.levels import HIDDEN
+from cohortveil.data.parse.numbers import OLDEST
+from cohortveil.data.schema import ColumnType, Level
+from cohortveil.errors import InputError
+
+_FINEST_LEVELS: dict[ColumnType, Level] = {"date": "year", "zip": "zip3"}
+YEAR = r"^([0-9]{4})(?:$|-)"
+
+
+def safe_level(field: Field, level: Level | None) -> Level | None:
+    """The level itself if Safe Harbor allows it, and otherwise the finest that it does."""
+    if field.column.type not in _FINEST_LEVELS or level == HIDDEN:
+        return level
+    if isinstance(level, int | float) and level:
+        raise InputError(
+            f"safe_harbor can't vouch for the hierarchy file of '{field.name}'. "
+            f'Use the level "{_FINEST_LEVELS[field.column.type]}" or "{HIDDEN}".'
+        )
+    return _FINEST_LEVELS[field.column.type]
+
+
+def years(labels: pl.Series) -> pl.Series:
+    return labels.str.extract(YEAR).cast(pl.Int32)
+
+
+def last_revealing_year(cohort: Cohort) -> int:
+    """A birth in this year or before can mean an age over 89 at the table's latest date.
+
+    Any date column may hold births. If there is only one, its ages are counted up to today.
+    """
+    latest = [
+        year
+        for field in cohort.fields.values()
+        if field.column.type == "date"
+        for year in years(field.values).drop_nulls().top_k(1)
+    ]
+    if len(latest) < 2:
+        latest.append(datetime.date.today().year)
+    return int(max(latest)) - OLDEST
+
+
+def pooled_years(cohort: Cohort, name: str, labels: pl.Series) -> pl.Series:
+    if cohort.fields[name].column.type != "date":
+        return labels
+    last = last_revealing_year(cohort)
+    return labels.set((years(labels) <= last).fill_null(False), f"<={last}")

@@ -1,0 +1,168 @@
+"""All that is measured about the risk of re-identification, for a source or for a release."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import chain
+
+import narwhals as nw
+
+from cohortveil.data.cohort import PATIENT, Cohort
+from cohortveil.data.engine.operations import Frame, count
+from cohortveil.data.engine.polars import figures, tallied
+from cohortveil.data.schema import Source
+from cohortveil.deid.classes import CLASS, Sizes, classified, singled_out
+from cohortveil.deid.criteria.linked import KEPT
+from cohortveil.deid.loss import discernibility
+from cohortveil.deid.recode.recoder import check_names
+from cohortveil.deid.release import Release, apply_strategy
+from cohortveil.deid.risk.harbor import safe_harbor_measures
+from cohortveil.deid.risk.histories import history_measures, with_unique_history
+from cohortveil.deid.risk.outside import load_outside
+from cohortveil.deid.risk.population import (
+    journalist_measures,
+    population_sizes,
+    uniqueness_measures,
+)
+from cohortveil.deid.risk.removed import removal_measures
+from cohortveil.deid.risk.rows import rows
+from cohortveil.deid.risk.sensitive import sensitive_measures
+from cohortveil.deid.risk.sizes import (
+    curve_measures,
+    driver_measures,
+    quasi_set_measures,
+    size_measures,
+)
+from cohortveil.deid.risk.verdict import Exposure, verdict
+from cohortveil.deid.strategy import ReidentificationSettings, Strategy
+from cohortveil.findings import Findings, Measure
+from cohortveil.settings import Unit
+
+_PASSES_AT_ONCE = 2  # each holds a few more columns in memory
+
+
+def measure_source(
+    cohort: Cohort, settings: ReidentificationSettings, unit: Unit, source: Source | None = None
+) -> Findings:
+    """The table as it is, less its identifiers and with ages over 89 pooled."""
+    return measure_release(cohort, apply_strategy(cohort, Strategy(), unit), settings, unit, source)
+
+
+def measure_release(
+    cohort: Cohort,
+    release: Release,
+    settings: ReidentificationSettings,
+    unit: Unit,
+    source: Source | None = None,
+) -> Findings:
+    """`source` says how values are written in a population or linkage table."""
+    for columns in settings.quasi_sets:
+        check_names(columns, "quasi_sets", cohort.fields, "a quasi, sensitive or feature column")
+    source = source or Source()
+    frame = release.marked.filter(nw.col(KEPT)) if release.suppressed_records else release.marked
+    per_patient, quasi = release.requirement.per_patient, cohort.named("quasi")
+    sizes = Sizes.of(frame, per_patient)
+    exposure, lone_records = _exposure(release, frame, sizes)
+    patients, linked = exposure.patients, release.strategy.link_records
+
+    measures = [
+        *_cost_measures(release, sizes, cohort.patient_count - patients),
+        *size_measures(sizes, quasi),
+        *rows({"prosecutor_highest": 1 / sizes.smallest}),
+        *rows(
+            {"records_at_risk": sizes.share_above(settings.risk_threshold)},
+            threshold=settings.risk_threshold,
+        ),
+        *rows({"patients": patients, "singled_out_by_quasi": exposure.alone_in_class}),
+        *rows(
+            {"singled_out_patients": exposure.singled_out, "singled_out_records": lone_records},
+            columns=list(cohort.fields),
+        ),
+        *_population_measures(release, frame, sizes, patients, settings, source),
+        *curve_measures(sizes),
+    ]
+    # These are generators, each with its own passes over the records, so threads can share them.
+    passes = [
+        driver_measures(release.released, sizes, per_patient),
+        sensitive_measures(release, frame, sizes),
+        safe_harbor_measures(release),
+        *(quasi_set_measures(release, columns) for columns in dict.fromkeys(settings.quasi_sets)),
+    ]
+    if cohort.patient_column and quasi:
+        passes.insert(0, history_measures(frame, patients, linked))
+    if release.suppressed_records:
+        passes.append(removal_measures(release))
+    with ThreadPoolExecutor(_PASSES_AT_ONCE) as threads:
+        measures += chain.from_iterable(threads.map(list, passes))
+    if settings.linkage:
+        from cohortveil.deid.risk.linkage import linkage_measures
+
+        measures += linkage_measures(cohort, release, settings, source)
+    return Findings(
+        tuple(replace(measure, unit=unit) for measure in measures),
+        (verdict(exposure, settings.risk_threshold),),
+    )
+
+
+def _exposure(release: Release, frame: Frame, sizes: Sizes) -> tuple[Exposure, int]:
+    """The verdict's figures, and the records that all released columns single out."""
+    cohort = release.released
+    if cohort.patient_column and not release.requirement.per_patient:
+        sizes = Sizes.of(frame, per_patient=True)
+    every_column = classified(cohort, tuple(cohort.fields))
+    singled, lone_records = singled_out(every_column)
+    by_history = 0
+    if release.strategy.link_records:
+        singled, by_history = (
+            count(with_unique_history(tallied(records, PATIENT, CLASS)))
+            for records in (every_column, frame)
+        )
+    exposure = Exposure(
+        quasi=cohort.named("quasi"),
+        columns=len(cohort.fields),
+        patients=figures(frame, nw.col(PATIENT).n_unique())[0],
+        smallest_class=sizes.smallest,
+        alone_in_class=singled_out(frame)[0] if sizes.smallest == 1 else 0,
+        singled_out=singled,
+        by_history=by_history,
+    )
+    return exposure, lone_records
+
+
+def _cost_measures(release: Release, sizes: Sizes, lost_patients: int) -> Iterator[Measure]:
+    records, suppressed = release.source_records, release.suppressed_records
+    yield from rows(
+        {
+            "records": records - suppressed,
+            "released_records": records - suppressed,
+            "suppressed_records": suppressed,
+            "suppressed_patients": lost_patients,
+            "suppression_rate": suppressed / records,
+            "discernibility": discernibility(sizes.lengths, sizes.classes, records),
+        }
+    )
+    yield from rows(
+        {"loss": release.loss},
+        levels=dict(release.levels),
+        search=release.strategy.search,
+        optimal=release.optimal,
+    )
+
+
+def _population_measures(
+    release: Release,
+    frame: Frame,
+    sizes: Sizes,
+    patients: int,
+    settings: ReidentificationSettings,
+    source: Source,
+) -> Iterator[Measure]:
+    in_population, people = sizes, settings.population_size
+    if settings.population:
+        population = load_outside(settings.population, release.cohort, source)
+        in_population = population_sizes(release, frame, population)
+        people = people or max(population.patient_count, patients)
+    has_population = settings.population is not None
+    yield from journalist_measures(in_population, settings.risk_threshold, has_population)
+    if people:
+        yield from uniqueness_measures(sizes, patients, people)

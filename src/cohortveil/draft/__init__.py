@@ -1,0 +1,1 @@
+"""`init`: a study file drafted from an extract."""

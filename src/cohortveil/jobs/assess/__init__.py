@@ -1,0 +1,1 @@
+"""Measuring and attacking models, for every job that has one."""

@@ -1,0 +1,111 @@
+"""From the trials of one recipe to its measures and verdicts. Every model job ends here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cohortveil.arrays import BoolArray
+from cohortveil.attacks.attribute.measure import GAIN_MARGIN, measure_attribute
+from cohortveil.attacks.extraction.measure import measure_extraction
+from cohortveil.attacks.extraction.probe import copy_of
+from cohortveil.attacks.membership.controls import check_controls
+from cohortveil.attacks.membership.measure import measure_headline, measure_membership
+from cohortveil.attacks.membership.settings import Margins
+from cohortveil.attacks.membership.subgroups import subgroups
+from cohortveil.attacks.target import Scored
+from cohortveil.data.cohort import Cohort
+from cohortveil.findings import SMALLEST_NAMED_GROUP, Findings
+from cohortveil.jobs.assess.trial import Trial, restricted
+from cohortveil.jobs.execution.cost import Meter, measure_costs
+from cohortveil.stats.bootstrap import Resampler
+from cohortveil.stats.groups import Group
+from cohortveil.stats.utility import measure_utility, measure_utility_change
+from cohortveil.study.file import Study
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    """Models are scored on all held-back records of `cohort`, and attacked on the `kept` ones."""
+
+    study: Study
+    cohort: Cohort
+    kept: BoolArray
+    trials: Sequence[Trial]
+    references: Sequence[Sequence[Scored]]
+    """For each trial, models whose training sets are independent of its own."""
+    utility_groups: Sequence[Group] | None = None
+    """By default, the subgroups of `cohort`."""
+    baseline: Sequence[Scored] = ()
+    """The same splits without protection, against which the cost of protection is measured."""
+    looks: int = 1
+    """How many membership verdicts the report holds."""
+    stand_in: bool = False
+    check_shift: bool = False
+
+    def findings(self) -> Findings:
+        protocol, limits = self.study.study, self.study.limits
+        resampler = Resampler.draw(self.cohort.patient_count, protocol.bootstrap, protocol.seed)
+        attacked = self.cohort.take(self.kept)
+        meter = Meter()
+        with meter.stage("utility"):
+            utility = self._utility(resampler)
+        with meter.stage("membership"):
+            membership = self._membership(attacked, resampler)
+        with meter.stage("extraction"):
+            probes = [trial.extraction for trial in self.trials]
+            margin = limits.extraction_correlation
+            extraction = measure_extraction(attacked, probes, resampler, margin)
+            copy = self._attack_copy(attacked, resampler)
+        with meter.stage("attribute"):
+            probes = [trial.attribute for trial in self.trials]
+            margin = limits.attribute_gain or GAIN_MARGIN
+            attribute = measure_attribute(attacked, probes, resampler, margin, self.looks)
+        costs = measure_costs([*(cost for it in self.trials for cost in it.costs), *meter.costs])
+        return Findings.merged([utility, membership, extraction, copy, attribute, costs])
+
+    def _utility(self, resampler: Resampler) -> Findings:
+        labels, patients = self.cohort.labels, self.cohort.patients
+        groups = self.utility_groups
+        if groups is None:
+            groups = subgroups(self.cohort, self.study.risk)
+        sides = {"suppressed": ~self.kept, "released": self.kept}
+        if all(len(np.unique(patients[side])) >= SMALLEST_NAMED_GROUP for side in sides.values()):
+            by_side = (Group("release", name, np.flatnonzero(side)) for name, side in sides.items())
+            groups = [*groups, *by_side]
+        runs = [(~trial.scored.members, trial.scored.risks) for trial in self.trials]
+        parts = [measure_utility(labels, patients, runs, resampler, groups)]
+        if self.baseline:
+            before = [(~scored.members, scored.risks) for scored in self.baseline]
+            parts.append(measure_utility_change(labels, patients, runs, before, resampler, groups))
+        return Findings.merged(parts)
+
+    def _membership(self, attacked: Cohort, resampler: Resampler) -> Findings:
+        limits, usual = self.study.limits, Margins()
+        margins = Margins(
+            limits.membership_auroc or usual.auroc, limits.membership_tpr or usual.tpr
+        )
+        # Runs share their references, so each is cut down once.
+        distinct = {scored for references in self.references for scored in references}
+        on_kept = {scored: restricted(scored, self.kept) for scored in distinct}
+        return measure_membership(
+            attacked,
+            [restricted(trial.scored, self.kept) for trial in self.trials],
+            [[on_kept[scored] for scored in references] for references in self.references],
+            settings=self.study.risk,
+            margins=margins,
+            resampler=resampler,
+            controls=check_controls(attacked, margins, self.study.study.seed),
+            groups=subgroups(attacked, self.study.risk),
+            looks=self.looks,
+            stand_in=self.stand_in,
+            check_shift=self.check_shift,
+        )
+
+    def _attack_copy(self, attacked: Cohort, resampler: Resampler) -> Findings:
+        copy = copy_of(self.trials[0].extraction)
+        if copy is None:
+            return Findings()
+        references = [restricted(scored, self.kept) for scored in self.references[0]]
+        estimate = measure_headline(attacked, [copy], [references], resampler)
+        return Findings((estimate.measure("extraction", "copy_membership_auroc", unit="patient"),))

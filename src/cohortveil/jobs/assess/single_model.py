@@ -1,0 +1,82 @@
+"""The attacks on one model that already exists, as `train` and `audit` make them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from cohortveil.arrays import BoolArray
+from cohortveil.attacks.membership.splits import halves, models_for_audit
+from cohortveil.attacks.target import Predict, Refit, Scored
+from cohortveil.data.cohort import Cohort
+from cohortveil.findings import Findings
+from cohortveil.jobs.assess.assessment import Assessment
+from cohortveil.jobs.assess.trial import Trial, derived_seed, probe
+from cohortveil.jobs.execution.context import Extract
+from cohortveil.jobs.execution.cost import Meter
+from cohortveil.jobs.execution.workers import one_thread
+
+_FEW_RECORDS, _SECONDS_WORTH_WORKERS = 50_000, 4
+"""Starting workers takes seconds, so on few records one model shows whether that would pay."""
+
+
+@dataclass(frozen=True, eq=False)
+class SingleModel:
+    extract: Extract
+    cohort: Cohort
+    scored: Scored
+    predict: Predict | None
+    meter: Meter
+
+    def references(self, refit: Refit) -> list[Trial]:
+        """Models that are each trained on half of all the patients, while this one is queried."""
+        study, cohort = self.extract.study, self.cohort
+        seed = study.study.seed
+        sides = halves(cohort.patient_count, models_for_audit(study.risk), seed)
+        tasks = {
+            index: partial(_fit_reference, cohort, side, refit, derived_seed(seed, index))
+            for index, side in enumerate(sides)
+        }
+        workers, fitted = self.extract.workers, {}
+        if len(cohort) <= _FEW_RECORDS and not (workers.count or workers.scheduler):
+            with one_thread():
+                fitted[0] = tasks.pop(0)()
+            if fitted[0].costs[0].seconds * len(tasks) < _SECONDS_WORTH_WORKERS:
+                workers = replace(workers, count=1)
+        fitted |= workers.run("Reference models", tasks, lambda: self._trial)
+        return [fitted[index] for index in sorted(fitted)]
+
+    def findings(
+        self, references: list[Trial], stand_in: bool = False, check_shift: bool = False
+    ) -> Findings:
+        costs = (*self._trial.costs, *(cost for it in references for cost in it.costs))
+        assessment = Assessment(
+            self.extract.study,
+            self.cohort,
+            np.ones(len(self.cohort), bool),
+            [replace(self._trial, costs=costs)],
+            [[it.scored for it in references]],
+            stand_in=stand_in,
+            check_shift=check_shift,
+        )
+        self.extract.workers.progress("Attacking and resampling", 0, 1)
+        with one_thread():
+            findings = assessment.findings()
+        self.extract.workers.progress("Attacking and resampling", 1, 1)
+        return findings
+
+    @cached_property
+    def _trial(self) -> Trial:
+        study, everyone = self.extract.study, np.ones(len(self.cohort), bool)
+        with one_thread():
+            return probe(
+                self.cohort, everyone, self.scored, self.predict,
+                risk=study.risk, seed=study.study.seed, run=0, meter=self.meter,
+            )  # fmt: skip
+
+
+def _fit_reference(cohort: Cohort, side: BoolArray, refit: Refit, seed: int) -> Trial:
+    members, meter = side[cohort.patients], Meter()
+    with meter.stage("reference models"):
+        scored = Scored(members, refit(cohort.take(members), seed)(cohort))
+    return Trial(scored, costs=tuple(meter.costs))

@@ -1,0 +1,1 @@
+"""`audit`: every attack on a model that was trained elsewhere."""

@@ -1,0 +1,117 @@
+"""What is audited: a column of scores, one of our own models, or a model trained elsewhere."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cohortveil.arrays import BoolArray, FloatArray
+from cohortveil.attacks.target import Predict, Refit, Scored
+from cohortveil.data.coding import source_columns
+from cohortveil.data.cohort import Cohort
+from cohortveil.data.load import read_table
+from cohortveil.jobs.audit.records import AuditInput
+from cohortveil.jobs.train import refit
+from cohortveil.learn.export.model_file import load_export, load_model
+from cohortveil.learn.model import Model
+from cohortveil.learn.scoring import predict_records
+from cohortveil.privacy.guarantee import Guarantee
+
+_REPRODUCED = 1e-3
+"""The mean difference in risk below which a refit on the members is the model itself."""
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    kind: str
+    cohort: Cohort
+    """The records in the form that `predict` and `refit` take."""
+    scored: Scored
+    predict: Predict | None = None
+    refit: Refit | None = None
+    guessed_recipe: bool = False
+    columns: tuple[str, ...] = ()
+    """What the model reads."""
+    guarantee: Guarantee | None = None
+
+
+def from_scores(records: AuditInput, members: BoolArray, score: str) -> Subject:
+    return Subject("scores", records.cohort, Scored(members, records.scores(score)))
+
+
+def from_model(records: AuditInput, members: BoolArray, model: Any, module: str | None) -> Subject:
+    if isinstance(model, str | PathLike):
+        model = Path(model).expanduser()
+        if model.suffix.lower() == ".safetensors":
+            model = load_model(model, module)
+        elif model.suffix.lower() == ".onnx" and model.is_file():
+            model = load_export(model) or model
+    if isinstance(model, Model):
+        return _from_own(records, members, model)
+    return _from_foreign(records, members, model)
+
+
+def _from_own(records: AuditInput, members: BoolArray, model: Model) -> Subject:
+    """It reads raw cells as `predict` does, whatever this study declares of them."""
+    from cohortveil.learn.external.cells import Verbatim
+
+    columns = tuple(source_columns(model.columns))
+    text = read_table(records.source, columns, records.data, records.outcome)
+    verbatim = Verbatim.of(records.cohort, text)
+
+    def predict(queries: Cohort) -> FloatArray:
+        return predict_records(model, verbatim.cells(queries))
+
+    def refit_own(cohort: Cohort, seed: int) -> Predict:
+        fields = {name: cohort.fields[name] for name in model.inputs}
+        inputs = replace(cohort, fields=fields).generalized(model.levels)
+        return refit(model.recipe, model.unit, inputs, seed)
+
+    declared = {name: field.column.type for name, field in records.cohort.fields.items()}
+    alike = all(declared.get(name) == column.type for name, column in model.columns.items())
+    return Subject(
+        "cohortveil",
+        verbatim.cohort,
+        Scored(members, predict(verbatim.cohort)),
+        predict,
+        refit_own if alike else None,
+        columns=tuple(model.inputs),
+        guarantee=model.guarantee,
+    )
+
+
+def _from_foreign(records: AuditInput, members: BoolArray, model: Any) -> Subject:
+    # These bring in pandas, of which an audit of scores has no need.
+    from cohortveil.learn.external.adapt import adapt
+    from cohortveil.learn.external.cells import Verbatim, read_cells
+    from cohortveil.learn.external.model import Risks, checked_risks
+
+    foreign, cohort = adapt(model, records.outcome.positive), records.cohort
+    inputs = {name: cohort.fields[name].column for name in cohort.inputs}
+    columns = foreign.columns or tuple(source_columns(inputs))
+    cells = read_cells(foreign, columns, members, records.source, records.data, records.outcome)
+    verbatim = Verbatim.of(cohort, cells)
+
+    def answers(risks: Risks, queries: Cohort) -> FloatArray:
+        return checked_risks(risks, verbatim.cells(queries))
+
+    def refit_foreign(training: Cohort, seed: int) -> Predict:
+        return partial(answers, foreign.refitted(verbatim.cells(training), training.labels, seed))
+
+    scored = Scored(members, answers(foreign.risks, verbatim.cohort))
+    guessed = foreign.guessed_recipe
+    if guessed:
+        again = refit_foreign(verbatim.cohort.take(members), 0)(verbatim.cohort)
+        guessed = bool(np.abs(again - scored.risks).mean() > _REPRODUCED)
+    return Subject(
+        foreign.kind,
+        verbatim.cohort,
+        scored,
+        partial(answers, foreign.risks),
+        refit_foreign if foreign.refit else None,
+        guessed,
+        columns,
+    )

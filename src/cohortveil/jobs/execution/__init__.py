@@ -1,0 +1,1 @@
+"""What every job runs on: its input, workers, checkpoints, costs and provenance."""

@@ -1,0 +1,57 @@
+"""A study with its data read in: where every job starts, and what it ends with."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cohortveil.data.cohort import Cohort
+from cohortveil.data.inputs import input_files
+from cohortveil.data.load import load_cohort
+from cohortveil.findings import Findings
+from cohortveil.jobs.execution.cost import Meter
+from cohortveil.jobs.execution.workers import Workers
+from cohortveil.output import Writer
+from cohortveil.study.file import Study
+
+if TYPE_CHECKING:
+    from cohortveil.learn.model import Model
+
+
+@dataclass(frozen=True)
+class Extract:
+    study: Study
+    data: Any
+    """The path or frame that the user gave in place of the study's own, or None."""
+    cohort: Cohort
+    meter: Meter
+    workers: Workers
+
+
+@dataclass(frozen=True)
+class JobOutput:
+    findings: Findings
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    """What the job adds to the provenance."""
+    writers: Mapping[str, Writer] = field(default_factory=dict)
+    table: Callable[[], Any] | None = None
+    model: "Model | None" = None
+
+
+def open_extract(study: Study, data: Any, workers: Workers, engine: Any = "polars") -> Extract:
+    meter = Meter()
+    workers.progress("Reading", 0, 1)
+    with meter.stage("reading"):
+        cohort = load_cohort(study.data, study.columns, study.outcome, data, engine)
+    workers.progress("Reading", 1, 1)
+    return Extract(study, data, replace(cohort, synthetic=study.study.synthetic), meter, workers)
+
+
+def study_inputs(study: Study, data: Any) -> tuple[Path, ...]:
+    """Every file that the study names, none of which any output may replace."""
+    return (
+        *([study.path] if study.path else []),
+        *input_files(study.data, study.columns, data),
+        *study.risk.files,
+        *(path for strategy in study.strategies.values() for path in strategy.files),
+    )

@@ -1,0 +1,139 @@
+"""The `run` job: every strategy with every model, several times, under every attack."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+from cohortveil.arrays import BoolArray
+from cohortveil.attacks.membership.splits import halves, models_for_runs, references_for
+from cohortveil.attacks.membership.subgroups import subgroups
+from cohortveil.attacks.target import Scored
+from cohortveil.data.cohort import Cohort
+from cohortveil.errors import InputError
+from cohortveil.findings import Findings
+from cohortveil.jobs.assess.assessment import Assessment
+from cohortveil.jobs.assess.training_record import TrainingRecord, measure_training
+from cohortveil.jobs.assess.trial import Trial, derived_seed, probe
+from cohortveil.jobs.choice import choose
+from cohortveil.jobs.deidentify import each_release, measure_as_it_is, reusable_levels
+from cohortveil.jobs.execution.checkpoints import Checkpoints, FinishedRun, content_key
+from cohortveil.jobs.execution.context import Extract, JobOutput
+from cohortveil.jobs.execution.cost import Meter
+from cohortveil.jobs.execution.provenance import shown_settings, versions
+from cohortveil.jobs.gate import gate
+from cohortveil.learn.fit import fit
+from cohortveil.study.file import Study
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """One strategy with one model."""
+
+    study: Study
+    strategy: str
+    model: str
+    cohort: Cohort
+    """Every source record, recoded as the strategy does."""
+    kept: BoolArray
+    depends_on_data: bool
+
+
+def run_grid(extract: Extract, checkpoints: Checkpoints) -> JobOutput:
+    extract = replace(extract, cohort=extract.cohort.collected())
+    study = extract.study
+    parts, cells = [measure_as_it_is(extract)], []
+    reusable: dict[str, str] = {}
+    for name, release, findings in each_release(extract):
+        parts.append(findings)
+        reusable |= reusable_levels(name, release)
+        # Workers have no need of patients' ids.
+        cohort = replace(release.cohort, patient_ids=None)
+        cells += [
+            Cell(study, name, model, cohort, release.kept, release.depends_on_data)
+            for model in study.all_models
+        ]
+    notes: dict[str, object] = {"reusable": reusable}
+    if cells:
+        baseline = next((it for it in cells if not study.all_models[it.model].private), cells[0])
+        notes["baseline"] = {"strategy": baseline.strategy, "model": baseline.model}
+        parts += _assess_cells(extract, _fit_cells(extract, cells, checkpoints), baseline)
+    findings = Findings.merged(parts)
+    findings = Findings.merged([gate(findings, study.limits), choose(findings, study.limits)])
+    return JobOutput(findings, notes)
+
+
+def _fit_cells(
+    extract: Extract, cells: list[Cell], checkpoints: Checkpoints
+) -> dict[Cell, list[FinishedRun]]:
+    study = extract.study
+    # All cells share the splits, so that their utility is compared on the same records.
+    count = models_for_runs(study.study.runs, study.risk)
+    sides = halves(extract.cohort.patient_count, count, study.study.seed)
+    settings = [shown_settings(study), [it.values for it in study.columns.values()], versions()]
+    keys, finished, tasks = {}, {}, {}
+    for cell in cells:
+        cell_key = content_key(cell.cohort, cell.kept, [settings, cell.strategy, cell.model])
+        keys[cell] = [f"{cell_key}-{run}" for run in range(count)]
+        for run, key in enumerate(keys[cell]):
+            if stored := checkpoints.load(key):
+                finished[key] = stored
+            else:
+                tasks[key] = partial(_fit_run, cell, run, sides[run])
+    try:
+        for key, result in extract.workers.run("Training and querying", tasks):
+            checkpoints.save(key, result)
+            finished[key] = result
+    except InputError:
+        checkpoints.discard()  # these settings can never finish
+        raise
+    return {cell: [finished[key] for key in keys[cell]] for cell in cells}
+
+
+def _fit_run(cell: Cell, run: int, side: BoolArray) -> FinishedRun:
+    protocol, recipe = cell.study.study, cell.study.all_models[cell.model]
+    members = side[cell.cohort.patients]
+    seed = derived_seed(protocol.seed, run)
+    meter = Meter()
+    try:
+        with meter.stage("training"):
+            model = fit(cell.cohort.take(members & cell.kept), recipe, protocol.unit, seed)
+    except InputError as error:
+        raise InputError(f"Model '{cell.model}' with '{cell.strategy}': {error}") from None
+    with meter.stage("scoring"):
+        scored = Scored(members, model.predict(cell.cohort))
+    record = TrainingRecord.of(model, seed if run == 0 else None)
+    if run >= protocol.runs:  # fitted only to be a reference
+        return Trial(scored), record
+    trial = probe(
+        cell.cohort, cell.kept, scored, model.predict,
+        risk=cell.study.risk, seed=seed, run=run, meter=meter,
+    )  # fmt: skip
+    return trial, record
+
+
+def _assess_cells(
+    extract: Extract, fitted: dict[Cell, list[FinishedRun]], baseline: Cell
+) -> list[Findings]:
+    study, runs = extract.study, extract.study.study.runs
+    groups = subgroups(extract.cohort, study.risk)
+    tasks = {}
+    for cell, finished in fitted.items():
+        trials, records = zip(*finished, strict=True)
+        references = [
+            [trials[other].scored for other in references_for(run, len(trials))]
+            for run in range(runs)
+        ]
+        before = [] if cell is baseline else [trial.scored for trial, _ in fitted[baseline][:runs]]
+        assessment = Assessment(
+            study, cell.cohort, cell.kept, trials[:runs], references, groups, before, len(fitted)
+        )
+        tasks[cell.strategy, cell.model] = partial(
+            _assess, assessment, records[:runs], cell.depends_on_data
+        )
+    assessed = dict(extract.workers.run("Attacking and resampling", tasks))
+    return [assessed[subject].about(*subject) for subject in tasks]
+
+
+def _assess(
+    assessment: Assessment, records: tuple[TrainingRecord, ...], released_only: bool
+) -> Findings:
+    return Findings.merged([assessment.findings(), measure_training(records, released_only)])

@@ -1,0 +1,1 @@
+"""From a cohort's columns to a model's inputs."""

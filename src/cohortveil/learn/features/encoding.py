@@ -1,0 +1,221 @@
+"""A network's features, chosen from a census. Nothing here looks at the data in any other way.
+
+Clipping charges every feature for the norm of all, so features are bounded and centred, and a
+category that most records have gets no indicator.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from scipy import special
+
+from cohortveil.arrays import BoolArray, FloatArray, IntArray
+from cohortveil.data.cohort import Cohort, Field
+from cohortveil.data.parse.values import Conventions, canonical
+from cohortveil.data.spelling import as_text, keys_of
+from cohortveil.learn.features.layout import (
+    Curve,
+    MatrixLayout,
+    Vocabulary,
+    category_keys,
+    code_groupings,
+    numbers_of,
+)
+from cohortveil.privacy.guarantee import Mechanism
+from cohortveil.privacy.histograms import Census, Distribution, Sample, Tally
+from cohortveil.privacy.noise import Randomness
+
+_KNOT_RANKS = special.ndtr(np.linspace(-2.5, 2.5, 15))
+_SIZE_EDGES = np.unique(np.round(2 ** np.arange(0, 12.5, 0.5)))
+
+# A feature's scale says how large its effect is expected to be, beside an indicator's 1.
+_NUMBER_SCALE, _BEND_SCALE, _BLANK_SCALE, _GROUP_SCALE = 0.5, 0.25, 0.5, 0.7
+
+_VOCABULARY_WEIGHT = 2.0
+_LEVEL_WEIGHTS = (1.0, 1.0, 0.5, 0.5, 0.5, 0.5, 0.5)
+_SCARCE = 0.003
+"""Noise, as a share of the units, above which a number's histogram is one level coarser."""
+_BEND_NOISE = 0.01
+"""Noise, as a share of the units, below which a number gets a second feature."""
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """The features, and the rough figures from which defaults are derived."""
+
+    layout: MatrixLayout
+    shares: tuple[FloatArray, ...]
+    """For each vocabulary, the share of records that have each key."""
+    energy: float
+    """The mean squared norm of a record's features, with 1 for the bias."""
+    positive_rate: float
+    mean_records: float
+    many_records: float
+    """A number of records that few units exceed."""
+
+
+def learn_encoding(
+    cohort: Cohort, owners: IntArray, mechanism: Mechanism | None, randomness: Randomness
+) -> Encoding:
+    """Spend `mechanism` on an encoding, or with None count exactly."""
+    sample = Sample.drawn(owners, randomness)
+    noise, delta = (mechanism.noise, mechanism.threshold_delta) if mechanism else (0.0, 0.0)
+    numbers = {name: numbers_of(cohort.fields[name]) for name in cohort.inputs}
+    groupings = {
+        name: _groupings(cohort.fields[name], private=bool(noise))
+        for name in cohort.inputs
+        if numbers[name] is None
+    }
+    vocabularies, units = sum(map(len, groupings.values())), len(sample.sizes)
+    scarce = noise * math.sqrt(len(numbers)) / units > _SCARCE
+    levels = _LEVEL_WEIGHTS[: None if not noise else 3 if scarce else 4]
+    weight = _VOCABULARY_WEIGHT * vocabularies + sum(levels) * (len(numbers) - len(groupings))
+    summary_weight = max(0.5, weight / 30)
+    census = Census(noise, weight + 2 * summary_weight, randomness)
+
+    parts: list[Curve | Vocabulary] = []
+    shares, energy = [], 1.0
+    for name, values in numbers.items():
+        field, codes = cohort.fields[name], cohort.codes(name)
+        if values is None:
+            for grouping in groupings[name]:
+                tally = sample.tally(category_keys(field, grouping), codes)
+                named = _named(field, grouping, tally, census, delta / vocabularies)
+                vocabulary, its_shares = _vocabulary(name, grouping, named, units, bool(noise))
+                parts.append(vocabulary)
+                shares.append(its_shares)
+                energy += float(its_shares @ np.square(vocabulary.heights))
+        else:
+            counts = np.bincount(codes[sample.firsts], minlength=len(values))
+            distribution = census.distribution(values, counts, levels)
+            curve, its_energy = _curve(name, field, distribution, census.deviation(), units)
+            parts.append(curve)
+            energy += its_energy
+    return Encoding(
+        MatrixLayout(parts=tuple(parts)),
+        tuple(shares),
+        energy,
+        _positive_rate(cohort.labels[sample.firsts], census, summary_weight),
+        *_records_per_unit(sample.sizes, census, summary_weight),
+    )
+
+
+def _groupings(field: Field, private: bool) -> tuple[str | None, ...]:
+    """Under noise, blocks add less beside categories and chapters than they cost."""
+    return (None, *(level for level in code_groupings(field) if not private or level != "block"))
+
+
+def _named(field: Field, grouping: str | None, tally: Tally, census: Census, delta: float) -> Tally:
+    if field.column.values and grouping is None and field.level is None:
+        written = as_text(pl.Series(field.column.values))
+        labels = canonical(written, field.column.type, Conventions()).fill_null(written)
+        declared = [*keys_of(labels), None]
+        return census.declared(tally, list(dict.fromkeys(declared)), _VOCABULARY_WEIGHT)
+    return census.frequent(tally, delta, _VOCABULARY_WEIGHT)
+
+
+def _vocabulary(
+    name: str, grouping: str | None, named: Tally, units: int, private: bool
+) -> tuple[Vocabulary, FloatArray]:
+    """The vocabulary, and the share of records that have each of its keys.
+
+    Noise is the same on every weight, so rarer categories get taller indicators to stand out.
+    """
+    total = max(units, sum(named.values()))
+    kept = {key: count / total for key, count in named.items() if count <= total / 2}
+    shares = np.array(list(kept.values()))
+    heights = np.full(len(kept), 1.0 if grouping is None else _GROUP_SCALE)
+    if private:
+        heights *= (0.1 / np.maximum(shares, 0.005)) ** 0.2
+    vocabulary = Vocabulary(
+        column=name, grouping=grouping, keys=tuple(kept), heights=heights.round(3).tolist()
+    )
+    return vocabulary, shares
+
+
+def _curve(
+    name: str, field: Field, distribution: Distribution, deviation: float, total: int
+) -> tuple[Curve, float]:
+    """The curve, and a record's mean squared features."""
+    points, counts = _with_tails(distribution, field, deviation, total)
+    blank_share = min(distribution.blanks / total, 1.0)
+    knots, features = np.zeros(1), []
+    if len(points) > 1:
+        counts = counts * total * max(1 - blank_share, 1e-3) / counts.sum()
+        ranks = np.cumsum(counts) / counts.sum()
+        chosen = np.unique(np.searchsorted(ranks, _KNOT_RANKS))
+        chosen = chosen if len(chosen) > 2 else np.unique([0, *chosen, len(points) - 1])
+        knots = points[chosen]
+        scores = special.ndtri((ranks - counts / counts.sum() / 2)[chosen]).clip(-3, 3)
+        features = list(
+            _shapes(knots, scores, points, counts, bend=deviation < _BEND_NOISE * total)
+        )
+    squares = math.fsum(counts @ np.interp(points, knots, feature) ** 2 for feature in features)
+    blank = [0.0] * len(features)
+    if 0 < blank_share < 1:
+        features.append(np.full(len(knots), -_BLANK_SCALE * blank_share))
+        blank.append(_BLANK_SCALE * (1 - blank_share))
+        squares += total * _BLANK_SCALE**2 * blank_share * (1 - blank_share)
+    heights = [feature.astype(np.float32).tolist() for feature in features]
+    return Curve(column=name, knots=knots.tolist(), heights=heights, blank=blank), float(
+        squares / total
+    )
+
+
+def _with_tails(
+    distribution: Distribution, field: Field, deviation: float, total: int
+) -> tuple[FloatArray, FloatArray]:
+    """Add a point beyond each end, for the values that were too few to show through the noise."""
+    points, counts = distribution.points, distribution.counts
+    if not len(points) and field.column.range:
+        return np.linspace(*field.column.range, 9), np.ones(9)
+    if not len(points) or not deviation:
+        return points, counts
+    reach = (points[-1] - points[0]) / 2 or abs(points[0]) / 16 or 1.0
+    unseen = min(deviation, total / 10) / 4
+    return (
+        np.concatenate([[points[0] - reach], points, [points[-1] + reach]]),
+        np.concatenate([[unseen], counts, [unseen]]),
+    )
+
+
+def _shapes(
+    knots: FloatArray, scores: FloatArray, points: FloatArray, counts: FloatArray, bend: bool
+) -> Iterator[FloatArray]:
+    """The centred normal score of a number's rank and, if data allow, its square for U shapes."""
+
+    def mean(heights: FloatArray) -> float:
+        return float(np.average(np.interp(points, knots, heights), weights=counts))
+
+    scores = scores - mean(scores)
+    yield _NUMBER_SCALE * scores
+    if bend and len(knots) > 2:
+        square = scores**2 - mean(scores**2)
+        yield _BEND_SCALE / math.sqrt(2) * (square - scores * mean(scores**3) / mean(scores**2))
+
+
+def _positive_rate(labels: BoolArray, census: Census, weight: float) -> float:
+    negatives, positives = census.noisy(np.bincount(labels, minlength=2), weight)
+    doubt = 1 + census.deviation(weight) / 2
+    positives = np.clip((len(labels) + positives - negatives) / 2, 0, len(labels))
+    return float((positives + doubt) / (len(labels) + 2 * doubt))
+
+
+def _records_per_unit(sizes: IntArray, census: Census, weight: float) -> tuple[float, float]:
+    """The mean, and the 95th percentile."""
+    cells = np.searchsorted(_SIZE_EDGES, sizes, side="right") - 1
+    counts = census.noisy(np.bincount(cells, minlength=len(_SIZE_EDGES)), weight)
+    deviation = census.deviation(weight)
+    # A false count of a large size would swamp the mean, so only the run around the mode counts.
+    runs = np.cumsum(counts <= 1.5 * deviation)
+    counts = np.where((runs == runs[counts.argmax()]) & (counts > 1.5 * deviation), counts, 0)
+    if not deviation:
+        return float(sizes.mean()), float(np.quantile(sizes, 0.95))
+    if counts.max() < 3.5 * deviation:
+        return 1.0, 1.0
+    middles = (_SIZE_EDGES + np.append(_SIZE_EDGES[1:] - 1, _SIZE_EDGES[-1])) / 2
+    upper = np.searchsorted(np.cumsum(counts), 0.95 * counts.sum())
+    return float(np.average(middles, weights=counts)), float(middles[upper])

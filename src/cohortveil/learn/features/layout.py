@@ -1,0 +1,206 @@
+"""Design matrices from a cohort. All work is done on distinct values, then spread over rows."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import numpy as np
+import polars as pl
+from pydantic import model_validator
+from scipy import sparse
+
+from cohortveil.arrays import FloatArray, IntArray
+from cohortveil.data.cohort import Cohort, Field
+from cohortveil.data.levels import generalize
+from cohortveil.data.spelling import keys_of
+from cohortveil.settings import Settings
+
+LARGEST_NUMBER = 1e30
+"""Larger numbers, infinity among them, count as this, which float32 still holds."""
+
+_COARSER_CODE_LEVELS = {
+    None: ("category", "block", "chapter"),
+    "category": ("block", "chapter"),
+    "block": ("chapter",),
+}
+
+
+def numbers_of(field: Field) -> FloatArray | None:
+    """Each value as a finite number within the declared range, or NaN. None for categories."""
+    if field.numbers is None:
+        return None
+    return np.clip(field.numbers, *(field.column.range or (-LARGEST_NUMBER, LARGEST_NUMBER)))
+
+
+def code_groupings(field: Field) -> tuple[str, ...]:
+    """The coarser levels of a diagnosis code, through which rare codes share their evidence."""
+    if not field.column.type.startswith("icd") or not isinstance(field.level, str | None):
+        return ()
+    return _COARSER_CODE_LEVELS.get(field.level, ())
+
+
+def category_keys(field: Field, grouping: str | None) -> pl.Series:
+    """What each value is matched by. A key depends on its own value alone."""
+    return field.keys if grouping is None else keys_of(generalize(field, grouping))
+
+
+class Curve(Settings):
+    """Features of a number: each is piecewise linear, and flat beyond the outer knots."""
+
+    kind: Literal["curve"] = "curve"
+    column: str
+    knots: tuple[float, ...]
+    heights: tuple[tuple[float, ...], ...]
+    """For each feature, its value at each knot."""
+    blank: tuple[float, ...]
+    """For each feature, its value where the number is missing."""
+
+    @model_validator(mode="after")
+    def _check_shapes(self) -> "Curve":
+        shapes = [len(feature) for feature in self.heights]
+        if not self.knots or shapes != [len(self.knots)] * len(self.blank):
+            raise ValueError("a curve needs one height for each knot and feature")
+        return self
+
+    def features(self, numbers: FloatArray) -> FloatArray:
+        table = np.empty((len(numbers), len(self.blank)), np.float32)
+        for feature, heights in enumerate(self.heights):
+            table[:, feature] = np.interp(numbers, self.knots, heights)
+        table[np.isnan(numbers)] = self.blank
+        return table
+
+
+class Vocabulary(Settings):
+    """One indicator for each key. A value with any other key sets none."""
+
+    kind: Literal["vocabulary"] = "vocabulary"
+    column: str
+    grouping: str | None = None
+    keys: tuple[str | None, ...]
+    heights: tuple[float, ...]
+    """The value of each indicator when it is set."""
+
+    @model_validator(mode="after")
+    def _check_shapes(self) -> "Vocabulary":
+        if len(self.heights) != len(self.keys):
+            raise ValueError("a vocabulary needs one height for each key")
+        return self
+
+    def positions(self, field: Field) -> IntArray:
+        """Where each of the field's values stands among the keys, or -1."""
+        known = {key: position for position, key in enumerate(self.keys)}
+        keys = category_keys(field, self.grouping).to_list()
+        return np.array([known.get(key, -1) for key in keys], np.int32)
+
+
+class MatrixLayout(Settings):
+    """How columns become features. It applies to any cohort with the same columns and levels."""
+
+    parts: tuple[Curve | Vocabulary, ...]
+
+    @classmethod
+    def of(
+        cls, cohort: Cohort, columns: Sequence[str] | None = None, *, group_codes: bool = True
+    ) -> "MatrixLayout":
+        """Standardized numbers and every category in these rows. This is not private."""
+        names = cohort.inputs if columns is None else columns
+        return cls(
+            parts=tuple(part for name in names for part in _parts(cohort, name, group_codes))
+        )
+
+    @property
+    def curves(self) -> tuple[Curve, ...]:
+        return tuple(part for part in self.parts if isinstance(part, Curve))
+
+    @property
+    def vocabularies(self) -> tuple[Vocabulary, ...]:
+        return tuple(part for part in self.parts if isinstance(part, Vocabulary))
+
+    @property
+    def ordinal_parts(self) -> tuple[Curve | Vocabulary, ...]:
+        return tuple(part for part in self.parts if isinstance(part, Curve) or not part.grouping)
+
+    @property
+    def is_number(self) -> tuple[bool, ...]:
+        """For each column of `ordinal`, whether it is a number."""
+        return tuple(isinstance(part, Curve) for part in self.ordinal_parts)
+
+    @property
+    def width(self) -> int:
+        """The number of columns of `one_hot`."""
+        indicators = sum(len(vocabulary.keys) for vocabulary in self.vocabularies)
+        return sum(len(curve.blank) for curve in self.curves) + indicators
+
+    def dense(self, cohort: Cohort) -> FloatArray:
+        """The features of the numbers."""
+        blocks = [
+            curve.features(_numbers(cohort, curve)).take(cohort.codes(curve.column), axis=0)
+            for curve in self.curves
+        ]
+        return np.hstack([np.empty((len(cohort), 0), np.float32), *blocks])
+
+    def indicators(self, cohort: Cohort) -> sparse.csr_array:
+        """The features of the categories."""
+        slots = np.empty((len(cohort), len(self.vocabularies)), np.int32)
+        heights: list[float] = []
+        for index, vocabulary in enumerate(self.vocabularies):
+            positions = vocabulary.positions(cohort.fields[vocabulary.column])
+            shifted = np.where(positions < 0, -1, positions + len(heights))
+            slots[:, index] = shifted.take(cohort.codes(vocabulary.column))
+            heights += vocabulary.heights
+        is_set = slots >= 0
+        columns = slots[is_set]
+        starts = np.zeros(len(cohort) + 1, np.int32)
+        np.cumsum(is_set.sum(axis=1), out=starts[1:])
+        values = np.array(heights, np.float32).take(columns)
+        return sparse.csr_array((values, columns, starts), shape=(len(cohort), len(heights)))
+
+    def one_hot(self, cohort: Cohort) -> sparse.csr_array:
+        """`dense`, then `indicators`, as one sparse matrix with no intercept."""
+        return sparse.hstack([sparse.csr_array(self.dense(cohort)), self.indicators(cohort)], "csr")
+
+    def ordinal(self, cohort: Cohort) -> FloatArray:
+        """For trees: numbers as they are, categories by rank, and NaN for blank or unseen."""
+        matrix = np.empty((len(cohort), len(self.ordinal_parts)), np.float32)
+        for index, part in enumerate(self.ordinal_parts):
+            if isinstance(part, Curve):
+                table = _numbers(cohort, part)
+            else:
+                positions = part.positions(cohort.fields[part.column])
+                table = np.where(positions < 0, np.nan, positions)
+            matrix[:, index] = table.astype(np.float32).take(cohort.codes(part.column))
+        return matrix
+
+
+def _numbers(cohort: Cohort, curve: Curve) -> FloatArray:
+    field = cohort.fields[curve.column]
+    numbers = numbers_of(field)
+    return np.full(len(field.values), np.nan) if numbers is None else numbers
+
+
+def _parts(cohort: Cohort, name: str, group_codes: bool) -> Iterator[Curve | Vocabulary]:
+    field = cohort.fields[name]
+    counts = np.bincount(cohort.codes(name), minlength=len(field.values))
+    numbers = numbers_of(field)
+    if numbers is not None:
+        yield _standardizing(name, numbers[counts > 0], counts[counts > 0])
+        return
+    for grouping in (None, *(code_groupings(field) if group_codes else ())):
+        keys = category_keys(field, grouping).filter(counts > 0).unique(maintain_order=True)
+        yield Vocabulary(
+            column=name, grouping=grouping, keys=tuple(keys), heights=(1.0,) * len(keys)
+        )
+
+
+def _standardizing(name: str, numbers: FloatArray, counts: IntArray) -> Curve:
+    """A z-score with blanks at the mean, and a flag for blanks if there are any."""
+    known = ~np.isnan(numbers)
+    if not known.any():
+        return Curve(column=name, knots=(0.0,), heights=(), blank=())
+    mean = np.average(numbers[known], weights=counts[known])
+    spread = np.sqrt(np.average((numbers[known] - mean) ** 2, weights=counts[known])) or 1.0
+    knots = np.unique([numbers[known].min(), numbers[known].max()])
+    heights, blank = [((knots - mean) / spread).tolist()], [0.0]
+    if not known.all():
+        heights.append([0.0] * len(knots))
+        blank.append(1.0)
+    return Curve(column=name, knots=knots.tolist(), heights=heights, blank=blank)

@@ -1,0 +1,160 @@
+"""Logistic regression and the MLP: one ReLU network, trained one way with or without privacy."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from cohortveil.arrays import BoolArray, FloatArray, IntArray
+from cohortveil.learn.features.design import Block, Design, Examples, Rows
+from cohortveil.learn.sgd import clipping as arithmetic
+from cohortveil.learn.sgd.optimizer import Tuning
+from cohortveil.learn.sgd.plan import TrainingPlan
+from cohortveil.learn.sgd.products import (
+    add_sparse_gradient,
+    add_sparse_product,
+    aligned_zeros,
+    product,
+)
+from cohortveil.privacy.noise import Randomness
+
+_ROWS_AT_ONCE = 4096
+
+
+class Layer(NamedTuple):
+    weights: FloatArray
+    """Inputs by outputs. In the first layer, dense inputs come before sparse ones."""
+    bias: FloatArray
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Layers with ReLU between them. With one layer it is logistic regression."""
+
+    layers: tuple[Layer, ...]
+
+    def logits(self, design: Design) -> FloatArray:
+        pieces = (self.forward(rows)[1][:, 0] for rows in design.pieces(_ROWS_AT_ONCE))
+        return np.concatenate([np.empty(0), *pieces])
+
+    def check(self, inputs: int) -> None:
+        """Kernels don't test their indices, so layers from a file must be seen to fit."""
+        for weights, bias in self.layers:
+            if weights.shape != (inputs, *bias.shape) or bias.ndim != 1:
+                raise ValueError("the layers do not fit together")
+            if weights.dtype != np.float32 or bias.dtype != np.float32:
+                raise ValueError("the weights are not float32")
+            inputs = len(bias)
+        if inputs != 1 or not self.layers:
+            raise ValueError("the network does not end in one logit")
+
+    def forward(self, rows: Rows) -> tuple[list[FloatArray], FloatArray]:
+        """Each layer's dense inputs, and the logits as a column."""
+        first, split = self.layers[0], rows.dense.shape[1]
+        inputs = [rows.dense]
+        outputs = product(rows.dense, first.weights[:split])
+        add_sparse_product(outputs, rows.entries, first.weights[split:])
+        for below, layer in itertools.pairwise(self.layers):
+            arithmetic.activate(outputs, below.bias)
+            inputs.append(outputs)
+            outputs = product(outputs, layer.weights)
+        outputs += self.layers[-1].bias
+        return inputs, outputs
+
+
+class NetworkLearner:
+    """Clipped gradient sums of the log loss, without any record's gradient being formed."""
+
+    def __init__(self, examples: Examples, hidden: Sequence[int], randomness: Randomness) -> None:
+        design = examples.design
+        shapes = list(itertools.pairwise([design.width, *hidden, 1]))
+        self.units = examples.units
+        self.parameters = aligned_zeros(sum((i + 1) * o for i, o in shapes))
+        self.network = Network(_layers_in(self.parameters, shapes))
+        self._examples = examples
+        self._gradient = aligned_zeros(len(self.parameters))
+        self._layer_gradients = _layers_in(self._gradient, shapes)
+        self._scratch = np.zeros((design.sparse.shape[1], shapes[0][1]), np.float32)
+        self._ones = np.ones(len(design), np.float32)
+        if hidden:
+            for weights, _ in self.network.layers:
+                uniform = randomness.uniform(weights.size).reshape(weights.shape)
+                weights[:] = (2 * uniform - 1) * np.sqrt(6 / sum(weights.shape))
+
+    def gradient_sum(self, batch: IntArray, clip: float | None) -> FloatArray:
+        """Blocks stay in the cache, and adding them in float64 keeps rounding far below `clip`."""
+        total: FloatArray | float = 0.0
+        for block in self._examples.blocks(batch, _ROWS_AT_ONCE):
+            if len(block.starts) - 1 == len(batch):
+                return self._block_sum(block, clip)
+            total = np.add(total, self._block_sum(block, clip), dtype=np.float64)
+        self._gradient[:] = total
+        return self._gradient
+
+    def _block_sum(self, block: Block, clip: float | None) -> FloatArray:
+        inputs, logits = self.network.forward(block.rows)
+        errors = self._errors(inputs, logits, block.labels)
+        if clip is not None:
+            factors = self._clipping_factors(block, inputs, errors, clip)
+            for layer_errors in errors:
+                arithmetic.scale_rows(layer_errors, factors)
+        for gradient, below, above in zip(self._layer_gradients, inputs, errors, strict=True):
+            product(below.T, above, out=gradient.weights[: below.shape[1]])
+            np.dot(self._ones[: len(above)], above, out=gradient.bias)
+        sparse_gradient = self._layer_gradients[0].weights[inputs[0].shape[1] :]
+        sparse_gradient.fill(0)
+        add_sparse_gradient(sparse_gradient, block.rows.entries, errors[0], 0, len(logits))
+        return self._gradient
+
+    def _errors(
+        self, inputs: list[FloatArray], logits: FloatArray, labels: FloatArray
+    ) -> list[FloatArray]:
+        """The derivative of each record's loss at each layer's outputs."""
+        errors = [arithmetic.loss_derivative(logits, labels)]
+        for layer, activations in zip(self.network.layers[:0:-1], inputs[:0:-1], strict=True):
+            errors.insert(0, product(errors[0], layer.weights.T))
+            arithmetic.keep_active(errors[0], activations)
+        return errors
+
+    def _clipping_factors(
+        self, block: Block, inputs: list[FloatArray], errors: list[FloatArray], clip: float
+    ) -> FloatArray:
+        entries, starts = block.rows.entries, block.starts
+        record_squares = arithmetic.sparse_record_squares(entries, errors[0])
+        for below, above in zip(inputs, errors, strict=True):
+            arithmetic.add_record_squares(record_squares, below, above)
+        unit_squares = np.zeros(len(starts) - 1)
+        if len(unit_squares) < len(record_squares):
+            for below, above in zip(inputs, errors, strict=True):
+                arithmetic.add_unit_squares(unit_squares, starts, below, above)
+            arithmetic.add_sparse_unit_squares(
+                unit_squares, starts, entries, errors[0], self._scratch
+            )
+        return arithmetic.clipping_factors(record_squares, unit_squares, starts, clip)
+
+
+def train_network(
+    design: Design,
+    labels: BoolArray,
+    owners: IntArray,
+    hidden: Sequence[int],
+    plan: TrainingPlan,
+    tuning: Tuning,
+    randomness: Randomness,
+) -> Network:
+    """Records with the same owner are sampled and clipped together."""
+    learner = NetworkLearner(Examples.grouped(design, labels, owners), hidden, randomness)
+    learner.network.layers[-1].bias[:] = tuning.first_logit
+    plan.descend(learner, tuning, randomness)
+    return learner.network
+
+
+def _layers_in(flat: FloatArray, shapes: Sequence[tuple[int, int]]) -> tuple[Layer, ...]:
+    """Layers that are views of one flat array."""
+    layers = []
+    for inputs, outputs in shapes:
+        weights, bias, flat = np.split(flat, [inputs * outputs, (inputs + 1) * outputs])
+        layers.append(Layer(weights.reshape(inputs, outputs), bias))
+    return tuple(layers)

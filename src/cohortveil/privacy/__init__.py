@@ -1,0 +1,1 @@
+"""Differential privacy: mechanisms, their accounting, and the noise behind them."""

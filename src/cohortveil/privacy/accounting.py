@@ -1,0 +1,166 @@
+"""Epsilon from mechanisms, and noise from epsilon, by dp-accounting.
+
+Neighbouring tables differ by adding or removing one unit. Every figure is an upper bound.
+"""
+
+import functools
+import logging
+import math
+from collections.abc import Callable
+
+import dp_accounting
+import numpy as np
+from scipy import optimize, special
+
+from cohortveil.errors import InputError
+from cohortveil.learn.recipe import Accountant
+from cohortveil.privacy.guarantee import Mechanism
+
+Mechanisms = tuple[Mechanism, ...]
+
+_QUICK_ORDERS = (2, 3, 4, 6, 8, 16, 32, 64, 256)
+_LARGEST_PLD_LOSS = 600.0
+"""The PLD accountant exponentiates losses, so larger ones are left to the RDP accountant."""
+_NOISE_RANGE = (0.01, 1e9)
+
+# dp-accounting warns of each Rényi order that it has to skip, which can only loosen the bound.
+logging.getLogger("absl").addFilter(lambda note: "Excluding this order" not in note.getMessage())
+
+
+@functools.lru_cache(maxsize=1024)
+def spent_epsilon(
+    mechanisms: Mechanisms,
+    delta: float,
+    accountant: Accountant = "pld",
+    orders: tuple[float, ...] | None = None,
+) -> float:
+    """The epsilon of all mechanisms together. Their thresholds are paid for out of `delta`."""
+    if any(mechanism.noise == 0 for mechanism in mechanisms):
+        return math.inf
+    delta = _delta_left(mechanisms, delta)
+    if accountant == "rdp":
+        return _renyi_epsilon(mechanisms, delta, orders)
+    if all(mechanism.sampling_rate == 1 for mechanism in mechanisms):
+        return _gaussian_epsilon(_joint_noise(mechanisms), delta)
+    rough = _renyi_epsilon(mechanisms, delta, _QUICK_ORDERS)
+    if rough > 10 * _LARGEST_PLD_LOSS:
+        rough = _renyi_epsilon(mechanisms, delta, None)
+    return min(rough, _pld_epsilon(mechanisms, delta, size=1, rough=rough, points=40_000))
+
+
+@functools.lru_cache(maxsize=64)
+def group_epsilon(mechanisms: Mechanisms, delta: float, size: int) -> float:
+    """The epsilon of adding or removing `size` units at once, at the same delta.
+
+    A step samples a binomial number of them, so its sum is a mixture of Gaussians. The bound is
+    never above that of a step which samples all of them.
+    """
+    rough = size * spent_epsilon(mechanisms, delta)
+    delta = _delta_left(mechanisms, delta)
+    unsampled = _gaussian_epsilon(_joint_noise(mechanisms) / size, delta)
+    if all(mechanism.sampling_rate == 1 for mechanism in mechanisms):
+        return unsampled
+    return min(unsampled, _pld_epsilon(mechanisms, delta, size, rough, points=4_000))
+
+
+def least_noise(epsilon_at: Callable[[float], float], target: float, guess: float) -> float:
+    """Noise within 0.1% of the least that meets the target. It was seen to meet it."""
+    enough = []
+
+    @functools.cache
+    def excess(log_noise: float) -> float:
+        noise = math.exp(log_noise)
+        epsilon = epsilon_at(noise)
+        if epsilon <= target:
+            enough.append(noise)
+        return math.log(min(max(epsilon / target, 1e-6), 1e6))
+
+    lowest, highest = map(math.log, _NOISE_RANGE)
+    near = min(max(math.log(guess), lowest), highest)
+    stride = math.copysign(0.05, excess(near) or -1)
+    while (excess(far := min(max(near + stride, lowest), highest)) > 0) == (stride > 0):
+        if far == highest:
+            raise InputError(f"No noise reaches an epsilon of {target} with these settings.")
+        if far == lowest:
+            return min(enough)
+        near, stride = far, 2 * stride
+    optimize.brentq(excess, near, far, xtol=5e-4)
+    return min(enough)
+
+
+def guessed_noise(single_noise: float, sampling_rate: float, steps: int) -> float:
+    """Noise for which sampled steps roughly equal one Gaussian, by the central limit theorem."""
+    if sampling_rate == 1:
+        return single_noise * math.sqrt(steps)
+    return 1 / math.sqrt(math.log1p(1 / (steps * (single_noise * sampling_rate) ** 2)))
+
+
+def single_noise(epsilon: float, delta: float) -> float:
+    """The noise at which one Gaussian mechanism is exactly (epsilon, delta)-private."""
+    return float(dp_accounting.get_sigma_gaussian(epsilon, delta))
+
+
+def _gaussian_epsilon(noise: float, delta: float) -> float:
+    with np.errstate(divide="ignore"):
+        return float(dp_accounting.get_epsilon_gaussian(noise, delta))
+
+
+def _delta_left(mechanisms: Mechanisms, delta: float) -> float:
+    return delta - sum(mechanism.threshold_delta for mechanism in mechanisms)
+
+
+def _joint_noise(mechanisms: Mechanisms) -> float:
+    """Gaussian mechanisms without sampling compose exactly into one, with this noise."""
+    precision: float = sum(mechanism.steps / mechanism.noise**2 for mechanism in mechanisms)
+    return 1 / math.sqrt(precision)
+
+
+def _event(mechanisms: Mechanisms, size: int = 1) -> dp_accounting.DpEvent:
+    events = [
+        dp_accounting.SelfComposedDpEvent(_sampled_step(mechanism, size), mechanism.steps)
+        for mechanism in mechanisms
+        if mechanism.sampling_rate < 1
+    ]
+    if unsampled := tuple(mechanism for mechanism in mechanisms if mechanism.sampling_rate == 1):
+        events.append(dp_accounting.GaussianDpEvent(_joint_noise(unsampled) / size))
+    return dp_accounting.ComposedDpEvent(events)
+
+
+def _sampled_step(mechanism: Mechanism, size: int) -> dp_accounting.DpEvent:
+    rate, noise = mechanism.sampling_rate, mechanism.noise
+    if size == 1:
+        return dp_accounting.PoissonSampledDpEvent(rate, dp_accounting.GaussianDpEvent(noise))
+    sampled = np.arange(size + 1)
+    chances = special.comb(size, sampled) * rate**sampled * (1 - rate) ** (size - sampled)
+    return dp_accounting.dp_event.MixtureOfGaussiansDpEvent(
+        noise, sampled.tolist(), chances.tolist()
+    )
+
+
+def _renyi_epsilon(mechanisms: Mechanisms, delta: float, orders: tuple[float, ...] | None) -> float:
+    accountant = dp_accounting.rdp.RdpAccountant(orders)
+    return float(accountant.compose(_event(mechanisms)).get_epsilon(delta))
+
+
+def _pld_epsilon(
+    mechanisms: Mechanisms, delta: float, size: int, rough: float, points: int
+) -> float:
+    """By a grid that is fine beside one step's loss, but has a bounded number of points.
+
+    The grid is rounded pessimistically, so its width affects only how tight the bound is.
+    """
+    spreads, reaches = zip(*(_step_loss(mechanism, size) for mechanism in mechanisms), strict=True)
+    if max(reaches) > _LARGEST_PLD_LOSS or rough > 10 * _LARGEST_PLD_LOSS:
+        return math.inf
+    width = max(min(*spreads, 0.05) / 10, max(rough, *reaches) / points)
+    accountant = dp_accounting.pld.PLDAccountant(value_discretization_interval=width)
+    with np.errstate(all="ignore"):
+        epsilon = float(accountant.compose(_event(mechanisms, size)).get_epsilon(delta))
+    return epsilon if epsilon < _LARGEST_PLD_LOSS else math.inf
+
+
+def _step_loss(mechanism: Mechanism, size: int) -> tuple[float, float]:
+    """Roughly, the standard deviation of one step's privacy loss, and its largest value."""
+    shift, rate = size / mechanism.noise, mechanism.sampling_rate
+    reach = np.logaddexp(0, math.log(rate) + shift * (10 + shift / 2))
+    return rate * shift, float(reach)
