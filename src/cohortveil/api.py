@@ -10,16 +10,17 @@ Each job imports what it needs when it is called, so that no command pays for an
 from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from cohortveil.errors import InputError
 from cohortveil.findings import Findings
-from cohortveil.jobs.execution.context import Extract, JobOutput, open_extract, study_inputs
+from cohortveil.jobs.execution.context import JobInput, JobOutput, read_input, study_inputs
 from cohortveil.jobs.execution.cost import measure_costs
 from cohortveil.jobs.execution.provenance import provenance
 from cohortveil.jobs.execution.workers import Progress, Workers, unwatched
 from cohortveil.output import Writer, check_destination, publish, set_aside
 from cohortveil.results import Results
+from cohortveil.settings import Engine, TableFormat
 from cohortveil.study.file import Study, StudyLike, load_study
 
 if TYPE_CHECKING:
@@ -27,12 +28,10 @@ if TYPE_CHECKING:
     from cohortveil.learn.model import Model
 
 PathText = str | PathLike[str]
-Engine = Literal["polars", "spark"]
-ReleaseFormat = Literal["csv", "parquet", "xlsx"]
 
 _REPORT_FILES = ("results.json", "report.html")
 _PRODUCTS = {
-    "deidentify": tuple(f"released.{format}" for format in get_args(ReleaseFormat)),
+    "deidentify": tuple(f"released.{format}" for format in get_args(TableFormat)),
     "train": ("model.safetensors", "model.onnx"),
 }
 
@@ -58,7 +57,7 @@ def deidentify(
     out: PathText | None = None,
     *,
     strategy: str | None = None,
-    format: ReleaseFormat = "csv",
+    format: TableFormat = "csv",
     engine: Engine = "polars",
     progress: Progress = unwatched,
 ) -> Results:
@@ -67,13 +66,13 @@ def deidentify(
 
     study = load_study(study)
     name, _ = study.strategy(strategy)
-    if format not in get_args(ReleaseFormat):
-        raise InputError(f"The format must be one of: {', '.join(get_args(ReleaseFormat))}.")
+    if format not in get_args(TableFormat):
+        raise InputError(f"The format must be one of: {', '.join(get_args(TableFormat))}.")
 
-    def job(extract: Extract) -> JobOutput:
-        return release_table(extract, name, format, _folder(out))
+    def work(job: JobInput) -> JobOutput:
+        return release_table(job, name, format, _folder(out))
 
-    return _carry_out("deidentify", job, study, data, out, Workers(progress=progress), engine)
+    return _carry_out("deidentify", work, study, data, out, Workers(progress=progress), engine)
 
 
 def run(
@@ -94,11 +93,11 @@ def run(
 
     checkpoints = Checkpoints(_folder(out))
 
-    def job(extract: Extract) -> JobOutput:
-        return run_grid(extract, checkpoints)
+    def work(job: JobInput) -> JobOutput:
+        return run_grid(job, checkpoints)
 
     pool = Workers(workers, scheduler, progress)
-    results = _carry_out("run", job, load_study(study), data, out, pool)
+    results = _carry_out("run", work, load_study(study), data, out, pool)
     checkpoints.discard()
     return results
 
@@ -142,11 +141,11 @@ def train(
         ledger = study.path.with_suffix(".ledger.json")
     book = None if ledger is None else Path(ledger)
 
-    def job(extract: Extract) -> JobOutput:
-        return train_model(extract, model, strategy, book, onnx)
+    def work(job: JobInput) -> JobOutput:
+        return train_model(job, model, strategy, book, onnx)
 
     pool = Workers(workers, scheduler, progress)
-    return _carry_out("train", job, study, data, out, pool, also_read=[book] if book else [])
+    return _carry_out("train", work, study, data, out, pool, also_read=[book] if book else [])
 
 
 def audit(
@@ -172,12 +171,12 @@ def audit(
     if (model is None) == (score is None):
         raise InputError("Give either a model or a score column, but not both.")
 
-    def job(extract: Extract) -> JobOutput:
-        return audit_model(extract, member, model, score, module)
+    def work(job: JobInput) -> JobOutput:
+        return audit_model(job, member, model, score, module)
 
     pool = Workers(workers, scheduler, progress)
     files = [Path(model)] if isinstance(model, str | PathLike) else []
-    return _carry_out("audit", job, load_study(study), data, out, pool, also_read=files)
+    return _carry_out("audit", work, load_study(study), data, out, pool, also_read=files)
 
 
 def predict(model: "Model | PathText", data: Any, *, module: str | None = None) -> "FloatArray":
@@ -192,7 +191,7 @@ def predict(model: "Model | PathText", data: Any, *, module: str | None = None) 
 
 def _carry_out(
     command: str,
-    job: Callable[[Extract], JobOutput],
+    work: Callable[[JobInput], JobOutput],
     study: Study,
     data: Any,
     out: PathText | None,
@@ -204,10 +203,10 @@ def _carry_out(
     inputs = (*study_inputs(study, data), *also_read)
     if folder is not None:
         check_destination(folder, (*_REPORT_FILES, *products), inputs)
-    extract = open_extract(study, data, workers, engine)
-    output = job(extract)
-    findings = Findings.merged([output.findings, measure_costs(extract.meter.costs)])
-    notes = provenance(command, extract) | dict(output.notes) | {"files": list(output.writers)}
+    job = read_input(study, data, workers, engine)
+    output = work(job)
+    findings = Findings.merged([output.findings, measure_costs(job.meter.costs)])
+    notes = provenance(command, job) | dict(output.notes) | {"files": list(output.writers)}
     results = Results(notes, findings.verdicts, findings.measures, output.model, output.table)
     if folder is not None:
         report: dict[str, Writer] = {

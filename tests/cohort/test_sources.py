@@ -12,7 +12,7 @@ import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cohortveil.data.engine.operations import fetched
+from cohortveil.data.engine import fetched
 from cohortveil.data.read import delimited, packing
 from cohortveil.data.read.limits import LONGEST_CELL, MOST_COLUMNS
 from cohortveil.errors import InputError

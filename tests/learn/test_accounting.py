@@ -15,7 +15,7 @@ from cohortveil.privacy.guarantee import Mechanism
 
 
 def gaussian_epsilon(shift, delta):
-    """The exact curve of a Gaussian mechanism, from its definition."""
+    """The exact transform of a Gaussian mechanism, from its definition."""
 
     def excess(epsilon):
         upper, lower = -epsilon / shift + shift / 2, -epsilon / shift - shift / 2

@@ -11,7 +11,7 @@ from cohortveil.data.cohort import PATIENT
 from cohortveil.learn.fit import fit
 from cohortveil.learn.recipe import Recipe
 from cohortveil.learn.sgd.plan import TrainingPlan
-from cohortveil.privacy.histograms import Census, Sample
+from cohortveil.privacy.histograms import NoisyHistograms, Sample
 from cohortveil.privacy.noise import Randomness
 from tests.learn.tables import cohort_of, records
 
@@ -30,23 +30,25 @@ def test_a_patient_changes_a_tally_by_one_in_l2_and_brings_few_keys(added):
 
 
 def test_a_key_of_one_patient_is_named_with_at_most_the_stated_chance():
-    census, delta = Census(100.0, 1, Randomness(0)), 0.16
-    named = census.frequent({str(key): 1.0 for key in range(100_000)}, delta, 1)
+    histograms, delta = NoisyHistograms(100.0, 1, Randomness(0)), 0.16
+    named = histograms.frequent({str(key): 1.0 for key in range(100_000)}, delta, 1)
     assert 0.5 * delta < 16 * len(named) / 100_000 <= delta
 
 
 def test_more_histograms_than_were_paid_for_are_refused():
-    census = Census(1.0, 2, Randomness(0))
-    assert census.noisy(np.zeros(50_000), 0.5).std() == pytest.approx(2, rel=0.03)
-    census.noisy(np.zeros(1), 1.5)
+    histograms = NoisyHistograms(1.0, 2, Randomness(0))
+    assert histograms.noisy(np.zeros(50_000), 0.5).std() == pytest.approx(2, rel=0.03)
+    histograms.noisy(np.zeros(1), 1.5)
     with pytest.raises(RuntimeError):
-        census.noisy(np.zeros(1), 0.01)
+        histograms.noisy(np.zeros(1), 0.01)
 
 
 @pytest.mark.parametrize(("mean", "spread"), [(7.4, 0.1), (140, 4), (-3e5, 1e5), (0, 0.002)])
 def test_quartiles_are_found_at_any_scale(mean, spread):
     numbers = np.random.default_rng(0).normal(mean, spread, 20_000)
-    found = Census(20.0, 4, Randomness(0)).distribution(numbers, np.ones(20_000, int), [1] * 4)
+    found = NoisyHistograms(20.0, 4, Randomness(0)).distribution(
+        numbers, np.ones(20_000, int), [1] * 4
+    )
     ranks = np.cumsum(found.counts) / found.counts.sum()
     quartiles = found.points[np.searchsorted(ranks, [0.25, 0.5, 0.75])]
     assert stats.norm.cdf(quartiles, mean, spread) == pytest.approx([0.25, 0.5, 0.75], abs=0.05)
@@ -55,18 +57,18 @@ def test_quartiles_are_found_at_any_scale(mean, spread):
 @pytest.mark.parametrize("unit", ["patient", "record"])
 def test_a_fit_spends_no_more_than_its_guarantee_says(unit, monkeypatch):
     """Every noisy release of a whole fit is added up, in 1 / noise²."""
-    precisions, noisy, descend = [], Census.noisy, TrainingPlan.descend
+    precisions, noisy, descend = [], NoisyHistograms.noisy, TrainingPlan.descend
 
-    def counted_histogram(census, counts, weight=1.0):
-        precisions.append(census.deviation(weight) ** -2)
-        return noisy(census, counts, weight)
+    def counted_histogram(histograms, counts, weight=1.0):
+        precisions.append(histograms.deviation(weight) ** -2)
+        return noisy(histograms, counts, weight)
 
     def counted_descent(plan, learner, tuning, randomness):
         assert (learner.units, plan.sampling_rate) == (plan.units, 1)
         precisions.append(plan.steps / plan.noise**2)
         descend(plan, learner, tuning, randomness)
 
-    monkeypatch.setattr(Census, "noisy", counted_histogram)
+    monkeypatch.setattr(NoisyHistograms, "noisy", counted_histogram)
     monkeypatch.setattr(TrainingPlan, "descend", counted_descent)
     mechanisms = fit(cohort_of(records()), Recipe(epsilon=1), unit, 0).guarantee.mechanisms
     assert math.fsum(precisions) == pytest.approx(sum(m.steps / m.noise**2 for m in mechanisms))
@@ -79,22 +81,22 @@ def test_an_added_patient_moves_every_histogram_by_at_most_one(monkeypatch):
         {"patient": 10**6, "age": 88, "lab": [7.4, 1e30, np.inf] * 100, "ward": "ICU"}
     ).with_columns(code=pl.lit("I10"), died=1)
     cohort = cohort_of(pl.concat([table, hostile], how="vertical_relaxed"))
-    asked, noisy = [], Census.noisy
+    asked, noisy = [], NoisyHistograms.noisy
 
-    def recorded(census, counts, weight=1.0):
-        asked.append((counts, noisy(census, counts, weight)))
+    def recorded(histograms, counts, weight=1.0):
+        asked.append((counts, noisy(histograms, counts, weight)))
         return asked[-1][1]
 
-    def replayed(census, counts, weight=1.0):
+    def replayed(histograms, counts, weight=1.0):
         before, answer = asked.pop(0)
         assert np.linalg.norm(counts - before) <= 1 + 1e-9
         return answer
 
     recipe = Recipe(noise=5, epochs=1, calibrate=False)
-    monkeypatch.setattr(Census, "noisy", recorded)
+    monkeypatch.setattr(NoisyHistograms, "noisy", recorded)
     fit(cohort.take(np.arange(len(table))), recipe, "patient", 0)
     assert len(asked) > 10
-    monkeypatch.setattr(Census, "noisy", replayed)
+    monkeypatch.setattr(NoisyHistograms, "noisy", replayed)
     fit(cohort, recipe, "patient", 0)
     assert not asked
 

@@ -79,7 +79,7 @@ def figure(results, method, metric="auroc", group="all", analysis="membership", 
 
 
 def is_stand_in(results):
-    return figure(results, None, "reference_models", unit=None).details["stand_in"]
+    return figure(results, None, "reference_models", unit=None).details["surrogate"]
 
 
 def read(table, study=STUDY, *barred):

@@ -12,9 +12,10 @@ from scipy import linalg, sparse
 from scipy.special import expit
 
 from cohortveil.arrays import FloatArray, IntArray
-from cohortveil.data.cohort import Cohort, Field
+from cohortveil.data.cohort import Cohort
+from cohortveil.data.field import Field
+from cohortveil.data.levels import category_keys, code_groupings, numbers_of
 from cohortveil.kernels import kernel
-from cohortveil.learn.features.layout import category_keys, code_groupings, numbers_of
 
 _KNOT_QUANTILES = (0, 0.05, 0.2, 0.4, 0.6, 0.8, 0.9, 0.97, 0.995, 1)
 _DENSE_SHARE, _DENSE_ROWS = 0.2, 4096

@@ -7,11 +7,11 @@ from dataclasses import replace
 import narwhals as nw
 import polars as pl
 
-from cohortveil.data.cohort import Field
-from cohortveil.data.engine.operations import Frame, Lookup, count, counted, mapped
+from cohortveil.data.engine import Frame, Lookup, count, counted, mapped
+from cohortveil.data.field import Field
 from cohortveil.data.parse import dates, numbers
 from cohortveil.data.parse.diagnoses import version_prefixes
-from cohortveil.data.parse.hierarchy import Hierarchy, as_in_hierarchy, read_hierarchy
+from cohortveil.data.parse.hierarchy import as_in_hierarchy, read_hierarchy
 from cohortveil.data.parse.values import (
     EXPECTED,
     Conventions,
@@ -21,7 +21,7 @@ from cohortveil.data.parse.values import (
     positions,
 )
 from cohortveil.data.read.extract import Extract
-from cohortveil.data.schema import Column, ColumnType, Source
+from cohortveil.data.schema import Column, ColumnType, Hierarchy, Source
 from cohortveil.data.spelling import HIDDEN_LABEL, NO_VALUE, among, are_words, present_text
 from cohortveil.errors import InputError
 

@@ -3,56 +3,22 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import narwhals as nw
 import polars as pl
 
-from cohortveil.arrays import BoolArray, FloatArray, IntArray
-from cohortveil.data.engine.operations import Frame as Frame
-from cohortveil.data.engine.operations import Lookup, count, fetched, mapped
-from cohortveil.data.levels import HIDDEN, generalize
-from cohortveil.data.numbering import numbered_by_content, numbered_by_id
-from cohortveil.data.parse.values import in_natural_order, magnitudes, positions
-from cohortveil.data.schema import Column, Level, Role
-from cohortveil.data.spelling import keys_of
+from cohortveil.arrays import BoolArray, IntArray
+from cohortveil.data.engine import Frame, by_code, count, engine_of, fetched, mapped, numbered
+from cohortveil.data.field import Field
+from cohortveil.data.levels import generalize
+from cohortveil.data.parse.values import in_natural_order, positions
+from cohortveil.data.schema import Level, Role
 from cohortveil.errors import InputError, suggestion
 
 PATIENT = "__patient"
 """In memory, a number below `Cohort.patient_count`. On Spark, the patient's id as text."""
 LABEL = "__label"
 """Whether the outcome is positive. Present only if the study has an outcome."""
-
-
-@dataclass(frozen=True, eq=False)
-class Field:
-    """A declared column and its distinct values. Code `i` in the frame means `values[i]`."""
-
-    column: Column
-    values: pl.Series = dataclasses.field(repr=False)
-    """Canonical text in natural order, whatever the order of the rows. Null is missing."""
-    level: Level | None = None
-    """The level that the values were generalized to, if any."""
-    hierarchy: tuple[tuple[str, ...], ...] | None = dataclasses.field(default=None, repr=False)
-    """The rows of the column's hierarchy file, each starting with a canonical value."""
-    name: str = ""
-
-    @cached_property
-    def numbers(self) -> FloatArray | None:
-        """Each value as a number, or None if the labels have no order.
-
-        Bands count as their midpoints, dates as days from 1970 to the start of their period,
-        and a missing value as NaN.
-        """
-        if self.level == HIDDEN or (self.hierarchy and isinstance(self.level, int) and self.level):
-            return None
-        sizes = magnitudes(self.values, self.column.type)
-        return None if sizes is None else sizes.to_numpy()
-
-    @cached_property
-    def keys(self) -> pl.Series:
-        """Each value in a spelling that depends on no other record."""
-        return keys_of(self.values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,34 +68,20 @@ class Cohort:
         fields, lookups = dict(self.fields), {}
         for name, (field, labels) in changes.items():
             values = in_natural_order(labels, field.column.type)
-            codes = pl.int_range(len(labels), dtype=pl.Int32, eager=True)
             fields[name] = replace(field, values=values)
-            lookups[name] = Lookup(name, codes, positions(labels, values))
+            lookups[name] = by_code(name, positions(labels, values))
         return replace(self, frame=mapped(self.frame, lookups), fields=fields)
 
     def __len__(self) -> int:
         return count(self.frame)
 
-    @property
-    def in_memory(self) -> bool:
-        return isinstance(self.frame, nw.DataFrame)
-
     def collected(self) -> "Cohort":
         """The same cohort with its records in memory."""
-        return self if self.in_memory else self.numbered(fetched(self.frame))
-
-    def numbered(self, table: pl.DataFrame) -> "Cohort":
-        """The cohort of these records, in which patients have no numbers yet."""
-        if self.patient_column is None:
-            numbers, ids = numbered_by_content(table.drop(PATIENT, strict=False)), None
-        else:
-            numbers, ids = numbered_by_id(table[PATIENT])
-        table = table.with_columns(numbers.alias(PATIENT))
-        ordered = table.select(
-            table[name] for name in (*self.fields, PATIENT, LABEL) if name in table
-        )
-        patients = max(self.patient_count, len(numbers if ids is None else ids))
-        return replace(self, frame=nw.from_native(ordered), patient_ids=ids, patient_count=patients)
+        if engine_of(self.frame) == "polars":
+            return self
+        table = nw.from_native(fetched(self.frame))
+        frame, _, ids = numbered(table, PATIENT, self.patient_column is not None)
+        return replace(self, frame=frame, patient_ids=ids)
 
     # The rest needs the records in memory.
 

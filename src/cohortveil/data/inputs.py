@@ -5,11 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import narwhals as nw
-import polars as pl
-
 from cohortveil.data.coding import source_columns
-from cohortveil.data.engine.operations import Frame, fetched
+from cohortveil.data.engine import checksum
 from cohortveil.data.read.extract import as_path, open_extract
 from cohortveil.data.read.files import check_exists, parquet_files
 from cohortveil.data.schema import Column, Outcome, Source
@@ -44,7 +41,7 @@ def fingerprint(
     if (source.path if data is None else as_path(data)) is None:
         kept = {name: column for name, column in columns.items() if column.role != "identifier"}
         names = [*source_columns(kept), source.patient, outcome.column if outcome else None]
-        digests.append(_digest(open_extract(source, [name for name in names if name], data).frame))
+        digests.append(checksum(open_extract(source, [*filter(None, names)], data).frame))
     for path in input_files(source, columns, data):
         check_exists(path)
         if path.is_dir():
@@ -57,14 +54,3 @@ def fingerprint(
     return (
         digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
     )
-
-
-def _digest(frame: Frame) -> str:
-    if isinstance(frame, nw.LazyFrame):
-        from cohortveil.data.engine import spark
-
-        return hashlib.sha256(spark.checksum(frame.to_native()).encode()).hexdigest()
-    digest = hashlib.sha256()
-    for part in fetched(frame).with_columns(pl.col(pl.Duration).to_physical()).iter_slices(100_000):
-        digest.update(part.write_csv().encode())
-    return digest.hexdigest()

@@ -1,29 +1,31 @@
-"""The levels to which a column can be generalized."""
+"""A column's values at coarser levels, for releases and for models."""
 
-from typing import TYPE_CHECKING
-
+import numpy as np
 import polars as pl
 
+from cohortveil.arrays import FloatArray
+from cohortveil.data.field import Field
 from cohortveil.data.parse import dates, diagnoses, numbers, zips
-from cohortveil.data.schema import ColumnType, Level
-from cohortveil.data.spelling import HIDDEN_LABEL
+from cohortveil.data.schema import CODE_TYPES, HIDDEN, ColumnType, Hierarchy, Level
+from cohortveil.data.spelling import HIDDEN_LABEL, keys_of
 from cohortveil.errors import InputError, suggestion
-
-if TYPE_CHECKING:
-    from cohortveil.data.cohort import Field
-
-HIDDEN = "hidden"
 
 _NAMED_LEVELS: dict[ColumnType, tuple[str, ...]] = {
     "date": dates.DATE_LEVELS,
     "zip": ("zip3",),
-    "icd10": diagnoses.CODE_LEVELS,
-    "icd9": diagnoses.CODE_LEVELS,
-    "icd": diagnoses.CODE_LEVELS,
+    **dict.fromkeys(CODE_TYPES, diagnoses.CODE_LEVELS),
+}
+LARGEST_NUMBER = 1e30
+"""Larger numbers, infinity among them, count as this, which float32 still holds."""
+
+_COARSER_CODE_LEVELS = {
+    None: ("category", "block", "chapter"),
+    "category": ("block", "chapter"),
+    "block": ("chapter",),
 }
 
 
-def generalize(field: "Field", level: Level | None) -> pl.Series:
+def generalize(field: Field, level: Level | None) -> pl.Series:
     """The label of each of the field's values at a level. Only hiding changes a missing value."""
     values, kind = field.values, field.column.type
     if level is None:
@@ -43,7 +45,7 @@ def generalize(field: "Field", level: Level | None) -> pl.Series:
     raise InputError(_no_such_level(field, level))
 
 
-def ladder(field: "Field") -> tuple[Level | None, ...]:
+def ladder(field: Field) -> tuple[Level | None, ...]:
     """Levels from the values as they are to hidden. Each only merges labels of the one before."""
     kind = field.column.type
     steps: tuple[Level, ...]
@@ -55,7 +57,7 @@ def ladder(field: "Field") -> tuple[Level | None, ...]:
         steps = numbers.AGE_WIDTHS
     elif kind == "number":
         steps = numbers.number_widths(field.values)
-    elif kind in ("icd10", "icd9", "icd"):
+    elif kind in CODE_TYPES:
         steps = diagnoses.NESTED_CODE_LEVELS
     else:
         steps = _NAMED_LEVELS.get(kind, ())
@@ -66,13 +68,11 @@ def _hidden(values: pl.Series) -> pl.Series:
     return pl.repeat(HIDDEN_LABEL, len(values), eager=True)
 
 
-def hides(hierarchy: tuple[tuple[str, ...], ...], level: int) -> bool:
+def hides(hierarchy: Hierarchy, level: int) -> bool:
     return all(row[level] == HIDDEN_LABEL for row in hierarchy)
 
 
-def _at_hierarchy_level(
-    field: "Field", hierarchy: tuple[tuple[str, ...], ...], level: int
-) -> pl.Series:
+def _at_hierarchy_level(field: Field, hierarchy: Hierarchy, level: int) -> pl.Series:
     if hides(hierarchy, level):
         return _hidden(field.values)
     current = field.level if isinstance(field.level, int) else 0
@@ -96,7 +96,7 @@ def _at_named_level(values: pl.Series, kind: ColumnType, level: str) -> pl.Serie
     return diagnoses.versioned_groups(values, level)
 
 
-def _no_such_level(field: "Field", level: Level) -> str:
+def _no_such_level(field: Field, level: Level) -> str:
     kind = field.column.type
     names = [*_NAMED_LEVELS.get(kind, ()), HIDDEN]
     choices = [f'"{name}"' for name in names]
@@ -108,3 +108,22 @@ def _no_such_level(field: "Field", level: Level) -> str:
         f"Column '{field.name}' of type {kind} has no level {level!r}. "
         f"Its levels are: {', '.join(choices)}.{suggestion(str(level), names)}"
     )
+
+
+def numbers_of(field: Field) -> FloatArray | None:
+    """Each value as a finite number within the declared range, or NaN. None for categories."""
+    if field.numbers is None:
+        return None
+    return np.clip(field.numbers, *(field.column.range or (-LARGEST_NUMBER, LARGEST_NUMBER)))
+
+
+def code_groupings(field: Field) -> tuple[str, ...]:
+    """The coarser levels of a diagnosis code, through which rare codes share their evidence."""
+    if not field.column.type.startswith("icd") or not isinstance(field.level, str | None):
+        return ()
+    return _COARSER_CODE_LEVELS.get(field.level, ())
+
+
+def category_keys(field: Field, grouping: str | None) -> pl.Series:
+    """What each value is matched by. A key depends on its own value alone."""
+    return field.keys if grouping is None else keys_of(generalize(field, grouping))

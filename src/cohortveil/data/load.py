@@ -8,15 +8,16 @@ import narwhals as nw
 import polars as pl
 
 from cohortveil.data.coding import coded, source_columns
-from cohortveil.data.cohort import LABEL, PATIENT, Cohort, Field
-from cohortveil.data.engine.operations import count, fetched, from_spark, with_row_ids
-from cohortveil.data.parse.hierarchy import Hierarchy
+from cohortveil.data.cohort import LABEL, PATIENT, Cohort
+from cohortveil.data.engine import count, fetched, numbered
+from cohortveil.data.field import Field
 from cohortveil.data.read.extract import Extract, open_extract
 from cohortveil.data.read.table import LINE
 from cohortveil.data.records import check_id_spellings, with_labels, with_patients
-from cohortveil.data.schema import Column, Engine, Level, Outcome, Source
+from cohortveil.data.schema import Column, Hierarchy, Level, Outcome, Source
 from cohortveil.data.spelling import header_key, present_text
 from cohortveil.errors import InputError
+from cohortveil.settings import Engine
 
 
 def load_cohort(
@@ -38,17 +39,18 @@ def load_cohort(
         name = outcome.column
         fields[name] = Field(Column(role="sensitive"), pl.Series(["0", "1"]), name=name)
         frame = frame.with_columns(nw.col(LABEL).cast(nw.Int32).alias(name))
-    if source.patient is None and isinstance(frame, nw.LazyFrame):
-        frame = with_row_ids(frame, PATIENT)
-    cohort = Cohort(
-        frame.select(name for name in (*fields, PATIENT, LABEL) if name in frame.columns),
+    frame = frame.select(name for name in (*fields, PATIENT, LABEL) if name in frame.columns)
+    frame, patients, ids = numbered(frame, PATIENT, source.patient is not None)
+    check_id_spellings(patients, extract, source)
+    return Cohort(
+        frame,
         fields,
-        patient_count=0,
+        count(patients),
         outcome=outcome.column if outcome else None,
         patient_column=source.patient,
+        patient_ids=ids,
         dropped_records=read - count(extract.frame),
     )
-    return _with_counted_patients(cohort, extract, source)
 
 
 def read_table(
@@ -128,16 +130,3 @@ def _records(extract: Extract, source: Source, outcome: Outcome | None) -> Extra
     if not count(extract.frame):
         raise InputError(f"There are no records in {origin} with a patient id and an outcome.")
     return extract
-
-
-def _with_counted_patients(cohort: Cohort, extract: Extract, source: Source) -> Cohort:
-    if not cohort.in_memory:
-        # Every later step would otherwise read and code the source again.
-        frame = from_spark(cohort.frame.to_native().localCheckpoint())
-        ids = frame.select(PATIENT).unique()
-        check_id_spellings(ids, extract, source)
-        return replace(cohort, frame=frame, patient_count=count(ids))
-    cohort = cohort.numbered(cohort.table)
-    if cohort.patient_ids is not None:
-        check_id_spellings(nw.from_native(cohort.patient_ids.to_frame(PATIENT)), extract, source)
-    return cohort

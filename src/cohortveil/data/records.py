@@ -6,7 +6,7 @@ import narwhals as nw
 import polars as pl
 
 from cohortveil.data.cohort import LABEL, PATIENT
-from cohortveil.data.engine.operations import (
+from cohortveil.data.engine import (
     Frame,
     Lookup,
     count,
@@ -43,8 +43,8 @@ def with_patients(extract: Extract, source: Source) -> Extract:
     if source.blank_patient == "drop":
         return replace(extract, frame=frame.filter(~blank))
     # No id starts with a space, so these can't collide with one.
-    stand_in = nw.concat_str(nw.lit(" "), nw.col("__row"))
-    frame = with_row_ids(frame, "__row").with_columns(nw.col(PATIENT).fill_null(stand_in))
+    own_id = nw.concat_str(nw.lit(" "), nw.col("__row"))
+    frame = with_row_ids(frame, "__row").with_columns(nw.col(PATIENT).fill_null(own_id))
     return replace(extract, frame=frame.drop("__row"))
 
 

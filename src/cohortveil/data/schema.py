@@ -9,12 +9,14 @@ from cohortveil.settings import Settings, StudyPath
 
 Role = Literal["identifier", "quasi", "sensitive", "feature"]
 ColumnType = Literal["category", "number", "age", "date", "zip", "icd10", "icd9", "icd"]
-Engine = Literal["polars", "spark"]
+CODE_TYPES: tuple[ColumnType, ...] = ("icd10", "icd9", "icd")
+Hierarchy = tuple[tuple[str, ...], ...]
 DateOrder = Literal["dmy", "mdy"]
 DecimalMark = Literal[".", ","]
 
 Level = int | float | str
 """A band width, a hierarchy file's column number, or a name such as `chapter` or `hidden`."""
+HIDDEN = "hidden"
 
 
 def _as_texts(given: Any) -> Any:

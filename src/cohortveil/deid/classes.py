@@ -8,8 +8,15 @@ import numpy as np
 
 from cohortveil.arrays import BoolArray, IntArray
 from cohortveil.data.cohort import PATIENT, Cohort
-from cohortveil.data.engine.operations import Frame, fetched
-from cohortveil.data.engine.polars import RECORDS, figures, keyed, tallied, tallied_with_distinct
+from cohortveil.data.engine import (
+    RECORDS,
+    Frame,
+    fetched,
+    figures,
+    keyed,
+    tallied,
+    tallied_with_distinct,
+)
 from cohortveil.settings import Unit
 
 CLASS = "__class"

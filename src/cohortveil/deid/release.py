@@ -10,8 +10,7 @@ import numpy as np
 
 from cohortveil.arrays import BoolArray
 from cohortveil.data.cohort import Cohort
-from cohortveil.data.engine.operations import Frame, count, fetched
-from cohortveil.data.engine.polars import RECORDS, pinned, tallied
+from cohortveil.data.engine import RECORDS, Frame, count, fetched, pinned, tallied
 from cohortveil.data.schema import Level
 from cohortveil.deid.classes import CLASS, Sizes, classified
 from cohortveil.deid.criteria.linked import KEPT

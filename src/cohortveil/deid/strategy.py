@@ -6,15 +6,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
-from cohortveil.data.schema import Column, Level
+from cohortveil.data.schema import CODE_TYPES, Column, Level
 from cohortveil.findings import SMALLEST_NAMED_GROUP
-from cohortveil.settings import Settings, StudyPath, Unit
+from cohortveil.settings import Settings, Share, StudyPath, Unit
 from cohortveil.toml_text import toml_key, toml_pairs
 
 Distance = Literal["equal", "ordered", "hierarchical"]
 Objective = Literal["loss", "discernibility"]
 Count = Annotated[int, Field(ge=1, le=10**9, strict=True)]
-Share = Annotated[float, Field(ge=0, le=1)]
 
 SEARCH_MAX_SUPPRESSED = 0.05
 _SEARCH_KEYS = ("objective", "weights", "min_level", "max_level", "time_limit")
@@ -146,11 +145,10 @@ class ReidentificationSettings(Settings):
         return tuple(path for path in (self.population, self.linkage) if isinstance(path, Path))
 
 
-_CODE_TYPES = ("icd10", "icd9", "icd")
 _BASELINE: dict[str, Level] = {"age": 3, "date": "quarter"}
-_BASELINE |= dict.fromkeys(_CODE_TYPES, "category")
+_BASELINE |= dict.fromkeys(CODE_TYPES, "category")
 _ENHANCED: dict[str, Level] = {"age": 10, "date": "quarter", "zip": "zip3"}
-_ENHANCED |= dict.fromkeys(_CODE_TYPES, "prefix2")
+_ENHANCED |= dict.fromkeys(CODE_TYPES, "prefix2")
 
 
 def default_strategies(

@@ -8,7 +8,8 @@ from typing import Any
 import polars as pl
 from pydantic import ValidationError
 
-from cohortveil.data.engine.operations import Lookup, counted, fetched, looked_up
+from cohortveil.data.engine import Lookup, counted, fetched
+from cohortveil.data.engine.polars import looked_up
 from cohortveil.data.parse import dates, numbers
 from cohortveil.data.parse.values import Conventions
 from cohortveil.data.read.extract import Extract, as_path, open_extract

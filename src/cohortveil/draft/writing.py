@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from cohortveil.data.schema import Column, Level
+from cohortveil.data.schema import CODE_TYPES, Column, Level
 from cohortveil.draft.proposals import Proposal
 from cohortveil.findings import SMALLEST_NAMED_GROUP
 from cohortveil.toml_text import toml_key, toml_pairs
 
 K = 5
 _LEVELS: dict[str, Level] = {"age": 5, "date": "quarter", "zip": "zip3"}
-_LEVELS |= dict.fromkeys(("icd10", "icd9", "icd"), "category")
+_LEVELS |= dict.fromkeys(CODE_TYPES, "category")
 _ROLES = {
     "identifier": "Direct identifiers. They are dropped.",
     "quasi": "Quasi-identifiers: what an outsider could know. k-anonymity covers only these.",

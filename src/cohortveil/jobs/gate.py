@@ -6,9 +6,8 @@ from typing import Annotated
 from pydantic import Field
 
 from cohortveil.findings import SOURCE, Findings, Measure, Verdict
-from cohortveil.settings import Settings
+from cohortveil.settings import Settings, Share
 
-Share = Annotated[float, Field(ge=0, le=1)]
 Subject = tuple[str | None, str | None]
 """A strategy, and a model or None for the table itself."""
 

@@ -16,7 +16,7 @@ from cohortveil.jobs.assess.trial import Trial, derived_seed, probe
 from cohortveil.jobs.choice import choose
 from cohortveil.jobs.deidentify import each_release, measure_as_it_is, reusable_levels
 from cohortveil.jobs.execution.checkpoints import Checkpoints, FinishedRun, content_key
-from cohortveil.jobs.execution.context import Extract, JobOutput
+from cohortveil.jobs.execution.context import JobInput, JobOutput
 from cohortveil.jobs.execution.cost import Meter
 from cohortveil.jobs.execution.provenance import shown_settings, versions
 from cohortveil.jobs.gate import gate
@@ -25,7 +25,7 @@ from cohortveil.study.file import Study
 
 
 @dataclass(frozen=True, eq=False)
-class Cell:
+class Candidate:
     """One strategy with one model."""
 
     study: Study
@@ -37,99 +37,116 @@ class Cell:
     depends_on_data: bool
 
 
-def run_grid(extract: Extract, checkpoints: Checkpoints) -> JobOutput:
-    extract = replace(extract, cohort=extract.cohort.collected())
-    study = extract.study
-    parts, cells = [measure_as_it_is(extract)], []
+def run_grid(job: JobInput, checkpoints: Checkpoints) -> JobOutput:
+    job = replace(job, cohort=job.cohort.collected())
+    study = job.study
+    parts, candidates = [measure_as_it_is(job)], []
     reusable: dict[str, str] = {}
-    for name, release, findings in each_release(extract):
+    for name, release, findings in each_release(job):
         parts.append(findings)
         reusable |= reusable_levels(name, release)
         # Workers have no need of patients' ids.
         cohort = replace(release.cohort, patient_ids=None)
-        cells += [
-            Cell(study, name, model, cohort, release.kept, release.depends_on_data)
+        candidates += [
+            Candidate(study, name, model, cohort, release.kept, release.depends_on_data)
             for model in study.all_models
         ]
     notes: dict[str, object] = {"reusable": reusable}
-    if cells:
-        baseline = next((it for it in cells if not study.all_models[it.model].private), cells[0])
+    if candidates:
+        baseline = next(
+            (it for it in candidates if not study.all_models[it.model].private), candidates[0]
+        )
         notes["baseline"] = {"strategy": baseline.strategy, "model": baseline.model}
-        parts += _assess_cells(extract, _fit_cells(extract, cells, checkpoints), baseline)
+        parts += _assess_candidates(job, _fit_candidates(job, candidates, checkpoints), baseline)
     findings = Findings.merged(parts)
     findings = Findings.merged([gate(findings, study.limits), choose(findings, study.limits)])
     return JobOutput(findings, notes)
 
 
-def _fit_cells(
-    extract: Extract, cells: list[Cell], checkpoints: Checkpoints
-) -> dict[Cell, list[FinishedRun]]:
-    study = extract.study
-    # All cells share the splits, so that their utility is compared on the same records.
+def _fit_candidates(
+    job: JobInput, candidates: list[Candidate], checkpoints: Checkpoints
+) -> dict[Candidate, list[FinishedRun]]:
+    study = job.study
+    # All candidates share the splits, so that their utility is compared on the same records.
     count = models_for_runs(study.study.runs, study.risk)
-    sides = halves(extract.cohort.patient_count, count, study.study.seed)
+    sides = halves(job.cohort.patient_count, count, study.study.seed)
     settings = [shown_settings(study), [it.values for it in study.columns.values()], versions()]
     keys, finished, tasks = {}, {}, {}
-    for cell in cells:
-        cell_key = content_key(cell.cohort, cell.kept, [settings, cell.strategy, cell.model])
-        keys[cell] = [f"{cell_key}-{run}" for run in range(count)]
-        for run, key in enumerate(keys[cell]):
+    for candidate in candidates:
+        content = content_key(
+            candidate.cohort, candidate.kept, [settings, candidate.strategy, candidate.model]
+        )
+        keys[candidate] = [f"{content}-{run}" for run in range(count)]
+        for run, key in enumerate(keys[candidate]):
             if stored := checkpoints.load(key):
                 finished[key] = stored
             else:
-                tasks[key] = partial(_fit_run, cell, run, sides[run])
+                tasks[key] = partial(_fit_run, candidate, run, sides[run])
     try:
-        for key, result in extract.workers.run("Training and querying", tasks):
+        for key, result in job.workers.run("Training and querying", tasks):
             checkpoints.save(key, result)
             finished[key] = result
     except InputError:
         checkpoints.discard()  # these settings can never finish
         raise
-    return {cell: [finished[key] for key in keys[cell]] for cell in cells}
+    return {candidate: [finished[key] for key in keys[candidate]] for candidate in candidates}
 
 
-def _fit_run(cell: Cell, run: int, side: BoolArray) -> FinishedRun:
-    protocol, recipe = cell.study.study, cell.study.all_models[cell.model]
-    members = side[cell.cohort.patients]
+def _fit_run(candidate: Candidate, run: int, side: BoolArray) -> FinishedRun:
+    protocol, recipe = candidate.study.study, candidate.study.all_models[candidate.model]
+    members = side[candidate.cohort.patients]
     seed = derived_seed(protocol.seed, run)
     meter = Meter()
     try:
         with meter.stage("training"):
-            model = fit(cell.cohort.take(members & cell.kept), recipe, protocol.unit, seed)
+            model = fit(
+                candidate.cohort.take(members & candidate.kept), recipe, protocol.unit, seed
+            )
     except InputError as error:
-        raise InputError(f"Model '{cell.model}' with '{cell.strategy}': {error}") from None
+        raise InputError(
+            f"Model '{candidate.model}' with '{candidate.strategy}': {error}"
+        ) from None
     with meter.stage("scoring"):
-        scored = Scored(members, model.predict(cell.cohort))
+        scored = Scored(members, model.predict(candidate.cohort))
     record = TrainingRecord.of(model, seed if run == 0 else None)
     if run >= protocol.runs:  # fitted only to be a reference
         return Trial(scored), record
     trial = probe(
-        cell.cohort, cell.kept, scored, model.predict,
-        risk=cell.study.risk, seed=seed, run=run, meter=meter,
+        candidate.cohort, candidate.kept, scored, model.predict,
+        risk=candidate.study.risk, seed=seed, run=run, meter=meter,
     )  # fmt: skip
     return trial, record
 
 
-def _assess_cells(
-    extract: Extract, fitted: dict[Cell, list[FinishedRun]], baseline: Cell
+def _assess_candidates(
+    job: JobInput, fitted: dict[Candidate, list[FinishedRun]], baseline: Candidate
 ) -> list[Findings]:
-    study, runs = extract.study, extract.study.study.runs
-    groups = subgroups(extract.cohort, study.risk)
+    study, runs = job.study, job.study.study.runs
+    groups = subgroups(job.cohort, study.risk)
     tasks = {}
-    for cell, finished in fitted.items():
+    for candidate, finished in fitted.items():
         trials, records = zip(*finished, strict=True)
         references = [
             [trials[other].scored for other in references_for(run, len(trials))]
             for run in range(runs)
         ]
-        before = [] if cell is baseline else [trial.scored for trial, _ in fitted[baseline][:runs]]
+        before = (
+            [] if candidate is baseline else [trial.scored for trial, _ in fitted[baseline][:runs]]
+        )
         assessment = Assessment(
-            study, cell.cohort, cell.kept, trials[:runs], references, groups, before, len(fitted)
+            study,
+            candidate.cohort,
+            candidate.kept,
+            trials[:runs],
+            references,
+            groups,
+            before,
+            len(fitted),
         )
-        tasks[cell.strategy, cell.model] = partial(
-            _assess, assessment, records[:runs], cell.depends_on_data
+        tasks[candidate.strategy, candidate.model] = partial(
+            _assess, assessment, records[:runs], candidate.depends_on_data
         )
-    assessed = dict(extract.workers.run("Attacking and resampling", tasks))
+    assessed = dict(job.workers.run("Attacking and resampling", tasks))
     return [assessed[subject].about(*subject) for subject in tasks]
 
 

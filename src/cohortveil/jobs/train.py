@@ -17,7 +17,7 @@ from cohortveil.errors import InputError
 from cohortveil.findings import Findings, Measure
 from cohortveil.jobs.assess.single_model import SingleModel
 from cohortveil.jobs.assess.training_record import TrainingRecord, measure_training
-from cohortveil.jobs.execution.context import Extract, JobOutput
+from cohortveil.jobs.execution.context import JobInput, JobOutput
 from cohortveil.jobs.execution.cost import Meter
 from cohortveil.jobs.gate import all_met, gate, limit_row
 from cohortveil.learn.export.model_file import write_model
@@ -31,21 +31,21 @@ from cohortveil.settings import Unit
 
 
 def train_model(
-    extract: Extract, model: str, strategy: str, ledger: Path | None, onnx: bool
+    job: JobInput, model: str, strategy: str, ledger: Path | None, onnx: bool
 ) -> JobOutput:
-    study = extract.study
+    study = job.study
     chosen, recipe = study.all_strategies[strategy], study.all_models[model]
     notes = {"strategy": strategy, "model": model}
     if onnx:
         check_exportable(recipe)
     if recipe.private:
-        _refuse_guessed_decimals(extract)
+        _refuse_guessed_decimals(job)
     # Suppression, rare grouping and search look at other patients, which epsilon wouldn't cover.
-    cohort = replace(extract.cohort.collected().generalized(chosen.generalize), patient_ids=None)
+    cohort = replace(job.cohort.collected().generalized(chosen.generalize), patient_ids=None)
     members = _secret_coins(cohort.patient_count, 1 - study.study.held_back)[cohort.patients]
 
     def audited_model() -> JobOutput:
-        fitted, findings = _fit_and_audit(extract, cohort, members, recipe)
+        fitted, findings = _fit_and_audit(job, cohort, members, recipe)
         findings = gate(findings.about(strategy, model), study.limits)
         guarantee = fitted.guarantee.model_dump(mode="json") if fitted.guarantee else None
         described = notes | {"guarantee": guarantee, "inputs": list(cohort.inputs)}
@@ -78,9 +78,9 @@ def refit(recipe: Recipe, unit: Unit, cohort: Cohort, seed: int) -> Predict:
     return fit(cohort, recipe, unit, seed).predict
 
 
-def _refuse_guessed_decimals(extract: Extract) -> None:
+def _refuse_guessed_decimals(job: JobInput) -> None:
     """One patient's `1,5` can turn everyone's `1.025` into 1025, which epsilon wouldn't cover."""
-    study, fields = extract.study, extract.cohort.fields
+    study, fields = job.study, job.cohort.fields
     numeric = {
         name: it.column for name, it in fields.items() if it.column.type in ("number", "age")
     }
@@ -88,7 +88,7 @@ def _refuse_guessed_decimals(extract: Extract) -> None:
         return
     with suppress(InputError):
         pointed = study.data.model_copy(update={"decimal": "."})
-        again = load_cohort(pointed, numeric, study.outcome, extract.data).fields
+        again = load_cohort(pointed, numeric, study.outcome, job.data).fields
         if all(again[name].values.equals(fields[name].values) for name in numeric):
             return
     raise InputError(
@@ -98,9 +98,9 @@ def _refuse_guessed_decimals(extract: Extract) -> None:
 
 
 def _fit_and_audit(
-    extract: Extract, cohort: Cohort, members: BoolArray, recipe: Recipe
+    job: JobInput, cohort: Cohort, members: BoolArray, recipe: Recipe
 ) -> tuple[Model, Findings]:
-    study, progress = extract.study, extract.workers.progress
+    study, progress = job.study, job.workers.progress
     unit, seed = study.study.unit, study.study.seed
     meter = Meter()
     progress("Training", 0, 1)
@@ -109,7 +109,7 @@ def _fit_and_audit(
     model = replace(model, spelling=study.data.spelling())
     progress("Training", 1, 1)
     scored = Scored(members, model.predict(cohort))
-    target = SingleModel(extract, cohort, scored, model.predict, meter)
+    target = SingleModel(job, cohort, scored, model.predict, meter)
     attacks = target.findings(target.references(partial(refit, recipe, unit)))
     spending = measure_training([TrainingRecord.of(model, seed)])
     return model, Findings.merged([attacks, spending])

@@ -8,7 +8,7 @@ import numpy as np
 from cohortveil.arrays import BoolArray, IntArray
 from cohortveil.data.cohort import Cohort
 from cohortveil.errors import InputError
-from cohortveil.learn.families.boosting import train_forest
+from cohortveil.learn.families.boosting import train_ensemble
 from cohortveil.learn.families.pytorch import TorchModel, train_module
 from cohortveil.learn.features.design import Design
 from cohortveil.learn.features.encoding import Encoding, learn_encoding
@@ -50,8 +50,8 @@ def fit(cohort: Cohort, recipe: Recipe, unit: Unit, seed: int | None) -> Model:
     if recipe.grows_trees:
         layout = MatrixLayout.of(cohort, group_codes=False)
         matrix = layout.ordinal(cohort)
-        forest = train_forest(matrix, cohort.labels, cohort.patients, recipe, randomness)
-        return Model(recipe, unit, inputs, layout, forest, Calibration(), seeded=seed is not None)
+        ensemble = train_ensemble(matrix, cohort.labels, cohort.patients, recipe, randomness)
+        return Model(recipe, unit, inputs, layout, ensemble, Calibration(), seeded=seed is not None)
 
     training = prepare(cohort, recipe, unit, randomness)
     plan, started = training.plan, time.perf_counter()

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from cohortveil.arrays import FloatArray
-from cohortveil.data.cohort import Cohort, Field
-from cohortveil.data.levels import HIDDEN, hides
-from cohortveil.data.schema import Column, Level, Source
+from cohortveil.data.cohort import Cohort
+from cohortveil.data.field import Field
+from cohortveil.data.levels import hides
+from cohortveil.data.schema import HIDDEN, Column, Hierarchy, Level, Source
 from cohortveil.errors import InputError
 from cohortveil.learn.families.pytorch import TorchModel
-from cohortveil.learn.families.trees import Forest
+from cohortveil.learn.families.trees import TreeEnsemble
 from cohortveil.learn.features.design import Design
 from cohortveil.learn.features.layout import MatrixLayout
 from cohortveil.learn.onnx_runtime import Export
@@ -21,7 +22,7 @@ from cohortveil.learn.sgd.plan import TrainingPlan
 from cohortveil.privacy.guarantee import Guarantee
 from cohortveil.settings import Settings, Unit
 
-Scorer = Network | Forest | TorchModel | Export
+Scorer = Network | TreeEnsemble | TorchModel | Export
 
 
 class Input(Settings):
@@ -29,7 +30,7 @@ class Input(Settings):
 
     column: Column
     level: Level | None = None
-    hierarchy: tuple[tuple[str, ...], ...] | None = None
+    hierarchy: Hierarchy | None = None
 
     @classmethod
     def of(cls, field: Field) -> "Input":
@@ -86,6 +87,6 @@ class Model:
         cohort = cohort.generalized(raw) if raw else cohort
         if isinstance(self.scorer, Export):
             return self.scorer.risks(self.layout, cohort)
-        if isinstance(self.scorer, Forest):
+        if isinstance(self.scorer, TreeEnsemble):
             return self.calibration.risks(self.scorer.logits(self.layout.ordinal(cohort)))
         return self.calibration.risks(self.scorer.logits(Design.of(self.layout, cohort)))

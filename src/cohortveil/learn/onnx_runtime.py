@@ -8,14 +8,9 @@ import numpy as np
 
 from cohortveil.arrays import FloatArray
 from cohortveil.data.cohort import Cohort
+from cohortveil.data.levels import category_keys, numbers_of
 from cohortveil.errors import InputError, import_extra
-from cohortveil.learn.features.layout import (
-    Curve,
-    MatrixLayout,
-    Vocabulary,
-    category_keys,
-    numbers_of,
-)
+from cohortveil.learn.features.layout import MatrixLayout, QuantileTransform, Vocabulary
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +39,7 @@ def onnx_inputs(layout: MatrixLayout, cohort: Cohort) -> dict[str, Any]:
     inputs = {}
     for part in layout.parts:
         field = cohort.fields[part.column]
-        if isinstance(part, Curve):
+        if isinstance(part, QuantileTransform):
             table = np.asarray(numbers_of(field))
         else:
             table = category_keys(field, part.grouping).fill_null("").to_numpy()
@@ -52,6 +47,6 @@ def onnx_inputs(layout: MatrixLayout, cohort: Cohort) -> dict[str, Any]:
     return inputs
 
 
-def input_name(part: Curve | Vocabulary) -> str:
+def input_name(part: QuantileTransform | Vocabulary) -> str:
     grouping = part.grouping if isinstance(part, Vocabulary) else None
     return f"{part.column}/{grouping}" if grouping else part.column

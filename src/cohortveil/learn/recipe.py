@@ -15,14 +15,13 @@ from pydantic import (
     model_validator,
 )
 
-from cohortveil.settings import Settings, beside_study
+from cohortveil.settings import Settings, Share, beside_study
 
 Kind = Literal["logistic", "mlp", "boosting", "xgboost", "torch"]
 Accountant = Literal["pld", "rdp"]
 Optimizer = Literal["sgd", "adam"]
 Delta = Annotated[float, Field(gt=0, lt=1)]
 Orders = Annotated[tuple[Annotated[float, Field(gt=1, le=10_000)], ...], Field(min_length=1)]
-Share = Annotated[float, Field(ge=0, le=1)]
 
 _PRIVATE_KEYS = {"delta", "clip", "accountant", "orders"}
 _DESCENT_KEYS = _PRIVATE_KEYS | {

@@ -74,7 +74,7 @@ class Distribution:
     blanks: float
 
 
-class Census:
+class NoisyHistograms:
     """A budget of noisy histograms. With no noise they are exact."""
 
     def __init__(self, noise: float, total_weight: float, randomness: Randomness) -> None:

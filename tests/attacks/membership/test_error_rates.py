@@ -108,7 +108,9 @@ def test_a_model_right_at_the_margin_in_every_group_is_rarely_exposed(runs):
 def test_more_looks_lower_the_bound():
     population, members = consecutive_groups([1000]), [np.arange(1000) % 2 == 0]
     scores = {"attack": [members[0] + np.random.default_rng(5).normal(size=1000)]}
-    one, many = (find_exposure(population, members, scores, looks)[0] for looks in (1, 50))
+    one, many = (
+        find_exposure(population, members, scores, comparisons)[0] for comparisons in (1, 50)
+    )
     assert many.auroc.low < one.auroc.low < one.auroc.value == many.auroc.value
 
 

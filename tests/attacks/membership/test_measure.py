@@ -217,10 +217,10 @@ def test_a_split_that_shows_without_the_model_is_undetermined(hospital, split_by
         "outcome": np.bincount(patients, site.cohort.labels) > 0,
     }[split_by]
     members = site.random.random(3000) < np.where(likely, 0.7, 0.35)
-    audit = site.audit(target=site.model(members[patients]), check_shift=True, stand_in=True)
+    audit = site.audit(target=site.model(members[patients]), check_shift=True, surrogate=True)
     assert audit.outcome == "undetermined"
     assert "without the model" in audit.summary
-    assert "stand-ins" in audit.summary
+    assert "surrogates" in audit.summary
     assert audit.row("model_free").details["flagged"]
 
 

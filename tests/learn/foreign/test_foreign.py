@@ -58,14 +58,14 @@ def csv(frame, tmp_path):
     return tmp_path / "table.csv"
 
 
-def cells_for(foreign, data, columns=INPUTS):
+def cells_for(external, data, columns=INPUTS):
     source = Source(missing=("?",))
-    return read_cells(foreign, foreign.columns or columns, MEMBERS, source, data, OUTCOME)
+    return read_cells(external, external.columns or columns, MEMBERS, source, data, OUTCOME)
 
 
 def risks_of(model, data, columns=INPUTS):
-    foreign = adapt(model, ("1",))
-    return checked_risks(foreign.risks, cells_for(foreign, data, columns))
+    external = adapt(model, ("1",))
+    return checked_risks(external.risks, cells_for(external, data, columns))
 
 
 def pipeline(classifier, *before_encoder, **encoder):
@@ -125,8 +125,8 @@ def test_xgboost_file_gives_up_its_depth_and_learning_rate(frame, tmp_path):
     fitted(model, frame[NUMBERS], frame).save_model(tmp_path / "model.json")
     saved, live = adapt(tmp_path / "model.json", ()), adapt(model, ())
     assert (saved.guessed_recipe, live.guessed_recipe) == (True, False)
-    for foreign in (saved, live):
-        again = foreign.refitted(frame[NUMBERS][MEMBERS], frame.y.to_numpy()[MEMBERS] == 1, 0)
+    for external in (saved, live):
+        again = external.refitted(frame[NUMBERS][MEMBERS], frame.y.to_numpy()[MEMBERS] == 1, 0)
         expected = model.predict_proba(frame[NUMBERS])[:, 1]
         assert again(frame[NUMBERS]) == pytest.approx(expected, abs=1e-4)
 
@@ -141,7 +141,7 @@ def test_early_stopped_xgboost_predicts_with_its_best_trees(frame, csv, tmp_path
         assert risks_of(given, csv) == pytest.approx(model.predict_proba(inputs)[:, 1])
 
 
-@pytest.mark.parametrize("kind", ["forest", "boosting"])
+@pytest.mark.parametrize("kind", ["ensemble", "boosting"])
 def test_skops_file_with_trees(frame, csv, tmp_path, kind):
     inputs, model = frame[INPUTS], pipeline(RandomForestClassifier(5))
     if kind == "boosting":
@@ -250,10 +250,10 @@ def test_function_gets_a_typed_files_own_types(frame, tmp_path):
 
 
 def test_refit_is_seeded_and_passes_categories_that_it_never_saw(frame):
-    foreign = adapt(fitted(pipeline(RandomForestClassifier(3)), frame[INPUTS], frame), ())
+    external = adapt(fitted(pipeline(RandomForestClassifier(3)), frame[INPUTS], frame), ())
     part = frame[frame.code != "I10"]
     first, second, other = (
-        foreign.refitted(part[INPUTS], part.y.to_numpy() == 1, seed)(frame[INPUTS])
+        external.refitted(part[INPUTS], part.y.to_numpy() == 1, seed)(frame[INPUTS])
         for seed in (1, 1, 2)
     )
     assert list(first) == list(second) != list(other)

@@ -20,11 +20,11 @@ GAIN_MARGIN = 0.05
 
 
 @dataclass(frozen=True)
-class _Look:
+class _Comparison:
     """One column's figures in one group of records."""
 
     gain: Measure
-    """With bounds corrected for the number of looks."""
+    """With bounds corrected for the number of comparisons."""
     control: Measure
     rest: tuple[Measure, ...]
 
@@ -34,9 +34,9 @@ def measure_attribute(
     probes: Sequence[Probe],
     resampler: Resampler,
     margin: float = GAIN_MARGIN,
-    looks: int = 1,
+    comparisons: int = 1,
 ) -> Findings:
-    """`looks` counts the attribute verdicts in the report, for which the bounds are corrected."""
+    """`comparisons` counts the attribute verdicts in the report, for which the bounds are corrected."""
     columns = sensitive_inputs(cohort)
     if not columns:
         return Findings()
@@ -49,21 +49,25 @@ def measure_attribute(
         return Findings(verdicts=(Verdict("attribute", "undetermined", summary),))
     pooled = {key: np.concatenate([probe[key] for probe in probes]) for key in probes[0]}
     groups = {"all": True, "outcome=positive": cohort.labels[pooled["rows"]]}
-    tail = TAIL / (looks * len(columns) * len(groups))
+    tail = TAIL / (comparisons * len(columns) * len(groups))
     found = [
-        _look(cohort, pooled, chosen, resampler, tail, name, group, len(probes))
+        _compare(cohort, pooled, chosen, resampler, tail, name, group, len(probes))
         for index, name in enumerate(columns)
         for group, within in groups.items()
         if (chosen := (pooled["column"] == index) & within).any()
     ]
-    whole = [look for look in found if look.gain.group == "all"]
-    worst = max((look.gain for look in whole), key=lambda gain: gain.value or 0)
+    whole = [comparison for comparison in found if comparison.gain.group == "all"]
+    worst = max((comparison.gain for comparison in whole), key=lambda gain: gain.value or 0)
     headline = replace(worst, method=None, details={**worst.details, "column": worst.method})
-    rows = (row for look in found for row in (look.gain, *look.rest, look.control))
+    rows = (
+        row
+        for comparison in found
+        for row in (comparison.gain, *comparison.rest, comparison.control)
+    )
     return Findings((headline, *rows), (_verdict(found, whole, columns, margin),))
 
 
-def _look(
+def _compare(
     cohort: Cohort,
     pooled: Probe,
     chosen: BoolArray,
@@ -72,7 +76,7 @@ def _look(
     column: str,
     group: str,
     runs: int,
-) -> _Look:
+) -> _Comparison:
     part = {key: values[chosen] for key, values in pooled.items()}
     resampler, patients = resampler.among(cohort.patients[part["rows"]])
     sides = [part["weight"] * side for side in (part["member"], ~part["member"])]
@@ -98,7 +102,7 @@ def _look(
 
     (members, others), (control_members, control_others) = gains("attacked"), gains("control")
     imputation = resampler.total(patients, sides[0] * part["imputed"]) / totals[0]
-    return _Look(
+    return _Comparison(
         corrected("gain", members - others),
         corrected("control_gain", control_members - control_others),
         (
@@ -110,9 +114,12 @@ def _look(
 
 
 def _verdict(
-    found: Sequence[_Look], whole: Sequence[_Look], columns: Sequence[str], margin: float
+    found: Sequence[_Comparison],
+    whole: Sequence[_Comparison],
+    columns: Sequence[str],
+    margin: float,
 ) -> Verdict:
-    worst = max((look.gain for look in found), key=lambda gain: gain.low or 0)
+    worst = max((comparison.gain for comparison in found), key=lambda gain: gain.low or 0)
     if (worst.low or 0) > margin:
         whom = "" if worst.group == "all" else " with a positive outcome"
         summary = (
@@ -121,9 +128,9 @@ def _verdict(
         )
         return Verdict("attribute", "exposed", summary)
     cleared = {
-        look.gain.method
-        for look in whole
-        if (look.gain.high or 0) < margin and (look.control.low or 0) > margin
+        comparison.gain.method
+        for comparison in whole
+        if (comparison.gain.high or 0) < margin and (comparison.control.low or 0) > margin
     }
     if unsettled := ", ".join(f"'{name}'" for name in columns if name not in cleared):
         summary = (
@@ -131,7 +138,7 @@ def _verdict(
             f"{100 * margin:g} points more to the accuracy of a guess for its own than for others."
         )
         return Verdict("attribute", "undetermined", summary)
-    most = max(look.gain.high or 0 for look in whole)
+    most = max(comparison.gain.high or 0 for comparison in whole)
     summary = (
         f"No leak of sensitive values was found: the model adds at most {100 * most:.1f} points "
         "more to the accuracy of a guess for its own patients than for others, "

@@ -13,7 +13,8 @@ from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.attacks.additive import Basis, gram, solve_ridge
 from cohortveil.attacks.attribute.settings import AttributeSettings
 from cohortveil.attacks.target import Predict, Probe, Scored
-from cohortveil.data.cohort import Cohort, Field
+from cohortveil.data.cohort import Cohort
+from cohortveil.data.field import Field
 from cohortveil.findings import SMALLEST_NAMED_GROUP
 
 _MOST_CLASSES = 5

@@ -14,7 +14,7 @@ SHADOW_RECORDS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
-class Spread:
+class ReferenceMoments:
     """For each record, the number, mean and variance of the log-odds of some references."""
 
     count: IntArray
@@ -22,7 +22,7 @@ class Spread:
     variance: FloatArray
 
     @classmethod
-    def of(cls, log_odds: FloatArray, included: BoolArray) -> "Spread":
+    def of(cls, log_odds: FloatArray, included: BoolArray) -> "ReferenceMoments":
         count, mean = included.sum(axis=0, dtype=np.int16), _mean(log_odds, included)
         return cls(count, mean, _mean((log_odds - mean) ** 2, included))
 
@@ -34,9 +34,9 @@ class Evidence:
     labels: BoolArray
     log_odds: FloatArray
     """The target's log-odds of each record's true outcome."""
-    inside: Spread
+    inside: ReferenceMoments
     """The references that were trained on the record's patient."""
-    outside: Spread
+    outside: ReferenceMoments
     expected: FloatArray
     """The references' probability of the true outcome, with both sides weighed alike."""
     shadow_log_odds: FloatArray
@@ -55,8 +55,8 @@ class Evidence:
         return cls(
             labels,
             _log_odds(_true_chances(labels, target.risks)),
-            Spread.of(log_odds, members),
-            Spread.of(log_odds, ~members),
+            ReferenceMoments.of(log_odds, members),
+            ReferenceMoments.of(log_odds, ~members),
             _typical(chances, members),
             log_odds.ravel()[sample],
             members.ravel()[sample],

@@ -60,12 +60,12 @@ def find_exposure(
     population: Population,
     members: Sequence[BoolArray],
     scores: Mapping[str, Sequence[FloatArray]],
-    looks: int = 1,
+    comparisons: int = 1,
 ) -> list[Exposure]:
     """The whole cohort and then each group, from each run's members and each attack's scores."""
     groups = [None, *population.groups]
     patients = [np.arange(len(population)), *population.group_patients]
-    tails = _shares(groups) * FALSE_ALARM_RATE / (looks * len(scores) * TESTS_PER_ATTACK)
+    tails = _shares(groups) * FALSE_ALARM_RATE / (comparisons * len(scores) * TESTS_PER_ATTACK)
 
     roster = Roster.of(patients, len(population))
     whole = Scoreboard(members, roster, [MARGIN_FPR], tails)
@@ -99,7 +99,7 @@ def find_exposure(
 
 
 def _shares(groups: Sequence[Group | None]) -> FloatArray:
-    """Equal among columns, so that a thousand diagnoses don't blunt the look at the outcome."""
+    """Equal among columns, so that a thousand diagnoses don't blunt the test of the outcome."""
     columns = [group and group.column for group in groups]
     sizes = Counter(columns)
     return np.array([1 / (len(sizes) * sizes[column]) for column in columns])

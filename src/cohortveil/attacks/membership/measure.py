@@ -44,13 +44,13 @@ def measure_membership(
     resampler: Resampler,
     controls: Controls,
     groups: Sequence[Group],
-    looks: int = 1,
-    stand_in: bool = False,
+    comparisons: int = 1,
+    surrogate: bool = False,
     check_shift: bool = False,
 ) -> Findings:
     """Audit runs of one recipe, each against references whose splits are independent of its own.
 
-    `looks` is the number of membership verdicts in the report. `stand_in` says that the
+    `comparisons` is the number of membership verdicts in the report. `surrogate` says that the
     references follow another recipe, and `check_shift` that the split was not drawn at random.
     """
     population = Population.of(cohort.patients, groups)
@@ -78,7 +78,7 @@ def measure_membership(
     flags = by_patient.flags(fixed)
     rows += screen_labels(population, columns, members, fixed, flags, resampler, settings)
 
-    exposures = find_exposure(population, members, scores, looks)
+    exposures = find_exposure(population, members, scores, comparisons)
     rows += _exposure_rows(exposures, margins)
     rows.append(_control_row("memorizing_control", controls.memorizing))
     rows.append(_control_row("null_control", controls.null))
@@ -87,8 +87,8 @@ def measure_membership(
         model_free = attack_without_model(cohort, population, targets[0].members, margins)
         rows.append(_control_row("model_free", model_free))
     fewest = min(map(len, references))
-    rows.append(Measure("membership", "reference_models", fewest, details={"stand_in": stand_in}))
-    return Findings(tuple(rows), (judge(exposures, controls, model_free, margins, stand_in),))
+    rows.append(Measure("membership", "reference_models", fewest, details={"surrogate": surrogate}))
+    return Findings(tuple(rows), (judge(exposures, controls, model_free, margins, surrogate),))
 
 
 def measure_headline(

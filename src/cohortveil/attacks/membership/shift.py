@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
 
-from cohortveil.arrays import BoolArray
+from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.attacks.membership.controls import Control
 from cohortveil.attacks.membership.exposure import find_exposure
 from cohortveil.attacks.membership.population import Population
 from cohortveil.attacks.membership.settings import Margins
 from cohortveil.data.cohort import Cohort
-from cohortveil.learn.features.layout import MatrixLayout
+from cohortveil.data.levels import numbers_of
 
 
 def attack_without_model(
@@ -24,9 +24,8 @@ def attack_without_model(
     """
     owners = population.owners
     records = np.bincount(owners)
-    # Blanks go below every value, since the trees refuse a column that is blank throughout.
-    inputs = np.nan_to_num(MatrixLayout.of(cohort).ordinal(cohort), nan=-1e38)
-    features = np.column_stack([inputs, cohort.labels, records[owners]])
+    inputs = (_in_order(cohort, name) for name in cohort.inputs)
+    features = np.column_stack([*inputs, cohort.labels, records[owners]])
     guesses = np.empty(len(cohort))
     for scored in (population.folds[owners], ~population.folds[owners]):
         model = HistGradientBoostingRegressor(
@@ -38,3 +37,9 @@ def attack_without_model(
     whole, *groups = find_exposure(population, [population.members(members)], scores)
     halfway = replace(margins, auroc=(0.5 + margins.auroc) / 2)
     return Control(whole, whole.exceeds(halfway) or any(g.exceeds(margins) for g in groups))
+
+
+def _in_order(cohort: Cohort, name: str) -> FloatArray | IntArray:
+    """Blanks go below every number, since the trees refuse a column that is blank throughout."""
+    numbers, codes = numbers_of(cohort.fields[name]), cohort.codes(name)
+    return codes if numbers is None else np.nan_to_num(numbers, nan=-1e38)[codes]

@@ -7,7 +7,7 @@ import numpy as np
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.attacks.membership.settings import MembershipSettings
 from cohortveil.data.cohort import Cohort
-from cohortveil.data.schema import ColumnType, Level
+from cohortveil.data.schema import CODE_TYPES, ColumnType, Level
 from cohortveil.errors import InputError, suggestion
 from cohortveil.findings import SMALLEST_NAMED_GROUP
 from cohortveil.stats.groups import Group
@@ -15,12 +15,11 @@ from cohortveil.stats.groups import Group
 OUTCOME = "outcome"
 RECORDS = "records"
 RECORD_BANDS = {"1": 1, "2": 2, "3-4": 3, "5-9": 5, "10+": 10}
-DIAGNOSES: tuple[ColumnType, ...] = ("icd10", "icd9", "icd")
 GROUPING_LEVELS: dict[ColumnType, Level] = {
     "age": 10,
     "date": "year",
     "zip": "zip3",
-    **dict.fromkeys(DIAGNOSES, "category"),
+    **dict.fromkeys(CODE_TYPES, "category"),
 }
 """Exact values would scatter the patients over groups too small to judge."""
 MOST_EXACT_NUMBERS = 12
@@ -59,7 +58,7 @@ def screened_columns(cohort: Cohort, settings: MembershipSettings) -> set[str]:
     return {
         name
         for name in cohort.inputs
-        if name in settings.subgroups or cohort.fields[name].column.type in DIAGNOSES
+        if name in settings.subgroups or cohort.fields[name].column.type in CODE_TYPES
     }
 
 

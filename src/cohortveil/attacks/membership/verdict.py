@@ -25,12 +25,12 @@ def judge(
     controls: Controls,
     model_free: Control | None,
     margins: Margins,
-    stand_in: bool,
+    surrogate: bool,
 ) -> Verdict:
     """`exposures` holds the whole cohort first, and then its groups."""
     outcome, reason = _decide(exposures, controls, model_free, margins)
-    caveat = "; the reference models are stand-ins, and the model's own recipe may show more"
-    return Verdict("membership", outcome, f"{reason}{caveat if stand_in else ''}.")
+    caveat = "; the reference models are surrogates, and the model's own recipe may show more"
+    return Verdict("membership", outcome, f"{reason}{caveat if surrogate else ''}.")
 
 
 def _decide(

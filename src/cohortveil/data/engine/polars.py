@@ -1,39 +1,100 @@
-"""Steps on tables of whole numbers, wherever the records are. Everything else is built on them."""
+"""The engine's operations in memory."""
 
-import math
+import hashlib
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import cast
 
 import narwhals as nw
 import numpy as np
 import polars as pl
 
 from cohortveil.arrays import IntArray
-from cohortveil.data.engine.operations import Frame, fetched
+from cohortveil.data.engine.files import file_writer
+from cohortveil.data.engine.frames import RECORDS, Lookup
+from cohortveil.data.engine.numbering import numbered_by_content, numbered_by_id
+from cohortveil.data.spelling import as_text
+from cohortveil.output import Writer
+from cohortveil.settings import TableFormat
 
-RECORDS = "__records"
+Eager = nw.DataFrame[pl.DataFrame]
+_LONGEST_INDEX = 1 << 20
 
-_KEY_LIMIT = 2**62
-_PRIMES = (2_147_483_647, 2_147_483_629)
+fetched, count = nw.DataFrame.to_native, len
 
 
-def tallied(frame: Frame, *names: str) -> Frame:
-    """The distinct rows of columns that are never negative, with `RECORDS`. Sorted, in memory."""
-    packed = _Packed.of(frame, names)
-    if packed is None:
-        counts = frame.group_by(*names).agg(nw.len().cast(nw.Int64).alias(RECORDS))
-        return counts.sort(*names) if isinstance(counts, nw.DataFrame) else counts
+def counted(frame: Eager, names: Sequence[str]) -> dict[str, pl.DataFrame]:
+    table = fetched(frame)
+    queries = [
+        table.lazy().group_by(cell=pl.nth(table.get_column_index(name))).len("records")
+        for name in names
+    ]
+    return dict(zip(names, pl.collect_all(queries), strict=True))
+
+
+def mapped(frame: Eager, lookups: Mapping[str, Lookup]) -> Eager:
+    table = fetched(frame)
+    changed = [looked_up(table[step.column], step).alias(name) for name, step in lookups.items()]
+    return _with(frame, *changed)
+
+
+def _with(frame: Eager, *columns: pl.Series) -> Eager:
+    return nw.from_native(fetched(frame).with_columns(columns))
+
+
+def looked_up(cells: pl.Series, lookup: Lookup) -> pl.Series:
+    """Small whole numbers, as codes, dates and categoricals are underneath, index an array."""
+    old, keys = lookup.old.to_physical(), cells.to_physical()
+    if (
+        len(old)
+        and old.dtype.is_integer()
+        and old.cast(pl.Float64).is_between(0, _LONGEST_INDEX).all()
+    ):
+        places = old.cast(pl.Int32)
+        for_null = places.drop_nulls().to_numpy().max(initial=0) + 1
+        index = np.zeros(for_null + 1, np.uint32)
+        index[places.fill_null(for_null).to_numpy()] = np.arange(len(old))
+        return lookup.new.gather(index).gather(keys.cast(pl.UInt32).fill_null(for_null))
+    return cells.replace_strict(lookup.old, lookup.new, return_dtype=lookup.new.dtype)
+
+
+def with_row_ids(frame: Eager, target: str) -> Eager:
+    return frame.with_row_index(target).with_columns(nw.col(target).cast(nw.String))
+
+
+def with_id_text(frame: Eager, name: str, target: str) -> tuple[Eager, bool]:
+    cells = fetched(frame)[name]
+    text = cells if cells.dtype == pl.String else as_text(cells)
+    return _with(frame, text.alias(target)), not text.str.contains("[^0-9A-Z_-]").any()
+
+
+def numbered(frame: Eager, name: str, has_ids: bool) -> tuple[Eager, Eager, pl.Series | None]:
+    if not has_ids:
+        frame = _with(
+            frame, numbered_by_content(fetched(frame).drop(name, strict=False)).alias(name)
+        )
+        return frame, frame, None
+    numbers, ids = numbered_by_id(fetched(frame)[name])
+    return _with(frame, numbers.alias(name)), nw.from_native(ids.to_frame(name)), ids
+
+
+def with_derived(
+    frame: Eager, name: str, ids: pl.Series, derive: Callable[[str], str], target: str
+) -> Eager:
+    return _with(frame, pl.Series(target, map(derive, ids)).gather(fetched(frame)[name]))
+
+
+def tallied(frame: Eager, *names: str) -> Eager:
+    if (packed := _Packed.of(frame, names)) is None:
+        return frame.group_by(*names).agg(nw.len().cast(nw.Int64).alias(RECORDS)).sort(*names)
     starts = _run_starts(packed.words)
     records = pl.Series(RECORDS, np.diff(starts, append=len(packed.words)))
     return nw.from_native(pl.DataFrame([*packed.unpacked(starts, len(names)), records]))
 
 
-def tallied_with_distinct(frame: Frame, name: str, other: str, target: str) -> Frame:
-    """The tally of a column, and for each of its values how many values another column has."""
-    packed = _Packed.of(frame, (name, other))
-    if packed is None:
+def tallied_with_distinct(frame: Eager, name: str, other: str, target: str) -> Eager:
+    if (packed := _Packed.of(frame, (name, other))) is None:
         pairs = tallied(frame, name, other).group_by(name)
         return pairs.agg(nw.col(RECORDS).sum(), nw.len().cast(nw.Int64).alias(target))
     words = packed.words
@@ -45,17 +106,12 @@ def tallied_with_distinct(frame: Frame, name: str, other: str, target: str) -> F
     return nw.from_native(pl.DataFrame([*packed.unpacked(starts, 1), *counts]))
 
 
-def subtotalled(frame: Frame, groups: Sequence[str], name: str, total: str) -> Frame:
-    """The tally of a column within groups, with each group's records beside it."""
-    counts = tallied(frame, *groups, name)
-    if not isinstance(counts, nw.DataFrame) or not len(counts):
-        return counts.with_columns(nw.col(RECORDS).sum().over(*groups).alias(total))
-    table = fetched(counts)
+def subtotalled(frame: Eager, groups: Sequence[str], name: str, total: str) -> Eager:
+    table = fetched(counts := tallied(frame, *groups, name))
     changes = [np.diff(table[group].to_numpy(), prepend=-1) != 0 for group in groups]
     starts = np.flatnonzero(np.logical_or.reduce(changes))
     totals = np.add.reduceat(table[RECORDS].to_numpy(), starts)
-    lengths = np.diff(starts, append=table.height)
-    return nw.from_native(table.with_columns(pl.Series(total, totals.repeat(lengths))))
+    return _with(counts, pl.Series(total, totals.repeat(np.diff(starts, append=table.height))))
 
 
 @dataclass(frozen=True)
@@ -67,8 +123,8 @@ class _Packed:
     widths: Sequence[int]
 
     @classmethod
-    def of(cls, frame: Frame, names: Sequence[str]) -> "_Packed | None":
-        if not isinstance(frame, nw.DataFrame) or not len(frame):
+    def of(cls, frame: Eager, names: Sequence[str]) -> "_Packed | None":
+        if not len(frame):
             return None
         columns = [fetched(frame)[name] for name in names]
         widths = [cast(int, column.max()).bit_length() for column in columns]
@@ -99,100 +155,45 @@ def _run_starts(words: IntArray, ignored_bits: int = 0) -> IntArray:
     return np.flatnonzero(is_start)
 
 
-def joined(frame: Frame, other: Frame | pl.DataFrame, *on: str) -> Frame:
-    """A left join, which in memory keeps the order of the rows."""
-    if isinstance(frame, nw.DataFrame):
-        right = other if isinstance(other, pl.DataFrame) else fetched(other)
-        return nw.from_native(fetched(frame).join(right, on, "left", maintain_order="left"))
-    if isinstance(other, pl.DataFrame):
-        from cohortveil.data.engine.spark import from_polars
-
-        other = nw.from_native(from_polars(other, frame.to_native().sparkSession))
-    return frame.join(cast(Any, other), list(on), "left")
+def left_join(frame: Eager, other: Eager | pl.DataFrame, *on: str) -> Eager:
+    right = nw.to_native(other, pass_through=True)
+    return nw.from_native(fetched(frame).join(right, on, "left", maintain_order="left"))
 
 
-def matched(frame: Frame, other: Frame, *on: str) -> Frame:
-    """The rows that have a partner in the other table."""
-    return frame.join(cast(Any, other), list(on), "semi")
-
-
-def unmatched(frame: Frame, other: Frame, *on: str) -> Frame:
-    """The rows that have no partner in the other table."""
-    return frame.join(cast(Any, other), list(on), "anti")
-
-
-def paired(frame: Frame, other: Frame, *on: str) -> Frame:
-    """An inner join."""
-    return frame.join(cast(Any, other), list(on))
-
-
-def pinned(frame: Frame) -> Frame:
-    """The same rows, computed once, so that Spark's plan does not grow with every step."""
-    if isinstance(frame, nw.DataFrame):
-        return frame
-    return cast(Frame, nw.from_native(frame.to_native().localCheckpoint()))
-
-
-def figures(frame: Frame, *aggregates: nw.Expr) -> tuple[int, ...]:
-    """Whole-table aggregates, which are 0 if there are no rows."""
-    named = (aggregate.alias(f"_{place}") for place, aggregate in enumerate(aggregates))
-    return tuple(int(value or 0) for value in fetched(frame.select(named)).row(0))
-
-
-def densified(frame: Frame, name: str) -> tuple[Frame, int]:
-    """Renumber a column from 0 in the same order, and give the count of its values."""
-    rank = nw.col(name).rank("dense").cast(nw.Int64) - 1
-    if isinstance(frame, nw.DataFrame):
-        frame = frame.with_columns(rank)
-    else:
-        # Spark ranks on a single executor, so give it the distinct values only.
-        ranks = frame.select(name).unique().with_columns(rank.alias("__rank"))
-        frame = pinned(joined(frame, ranks, name).drop(name).rename({"__rank": name}))
-    return frame, figures(frame, nw.col(name).max())[0] + 1
-
-
-def keyed(frame: Frame, sizes: Mapping[str, int], target: str) -> Frame:
-    """Add one number for each combination of some columns, which sorts as they do.
-
-    Each column's values lie below its size.
-    """
-    if isinstance(frame, nw.DataFrame) and math.prod(sizes.values()) <= _KEY_LIMIT:
-        # In place, since an expression would allocate two columns for each step.
-        table, keys = fetched(frame), np.zeros(len(frame), np.int64)
-        for name, size in sizes.items():
-            keys *= size
-            keys += table[name].to_numpy()
-        return nw.from_native(table.with_columns(pl.Series(target, keys)))
-    key, bound = nw.lit(0, nw.Int64), 1
-    for name, size in sizes.items():
-        if bound * size > _KEY_LIMIT:
-            frame, bound = densified(frame.with_columns(key.alias(target)), target)
-            key = nw.col(target)
-        if size > 1:
-            key, bound = key * size + nw.col(name), bound * size
-    return frame.with_columns(key.alias(target))
-
-
-def scrambled(frame: Frame, name: str, targets: Sequence[str]) -> Frame:
-    """Add one or two 31-bit hashes of a key, the same on every engine. They are not secret."""
-    hashes = list(zip(targets, _PRIMES, strict=False))
-    frame = frame.with_columns((nw.col(name) % prime).alias(target) for target, prime in hashes)
-    # A polynomial of degree 32, so that different short lists of keys don't have equal sums.
-    for step in range(1, 6):
-        moved = [(nw.col(target) + step * 123_456_791, prime) for target, prime in hashes]
-        frame = frame.with_columns(number * number % prime for number, prime in moved)
+def pinned(frame: Eager) -> Eager:
     return frame
 
 
-def shuffled(frame: Frame) -> Frame:
-    """The rows in an order that nobody can repeat."""
-    if isinstance(frame, nw.DataFrame):
-        draws = np.frombuffer(secrets.token_bytes(8 * len(frame)), np.uint64)
-        return nw.from_native(fetched(frame)[draws.argsort()])
-    from pyspark.sql import functions
+def densified(frame: Eager, name: str) -> Eager:
+    return frame.with_columns(nw.col(name).rank("dense").cast(nw.Int64) - 1)
 
-    row = functions.concat(
-        functions.lit(secrets.token_hex()), functions.monotonically_increasing_id()
-    )
-    drawn = frame.to_native().withColumn("__draw", functions.sha2(row, 256))
-    return pinned(nw.from_native(drawn.orderBy("__draw").drop("__draw")))
+
+def with_mixed_radix(frame: Eager, sizes: Mapping[str, int], target: str) -> Eager:
+    # In place, since an expression would allocate two columns for each step.
+    keys = np.zeros(len(frame), np.int64)
+    for name, size in sizes.items():
+        keys *= size
+        keys += frame[name].to_numpy()
+    return _with(frame, pl.Series(target, keys))
+
+
+def shuffled(frame: Eager) -> Eager:
+    draws = np.frombuffer(secrets.token_bytes(8 * len(frame)), np.uint64)
+    return nw.from_native(fetched(frame)[draws.argsort()])
+
+
+def checksum(frame: Eager) -> str:
+    digest = hashlib.sha256()
+    for part in fetched(frame).with_columns(pl.col(pl.Duration).to_physical()).iter_slices(100_000):
+        digest.update(part.write_csv().encode())
+    return digest.hexdigest()
+
+
+def writer(frame: Eager, labels: Mapping[str, Lookup], form: TableFormat) -> Writer:
+    # Labels stay codes until they are written, since text takes 16 bytes a cell.
+    as_codes = {
+        name: step._replace(new=step.new.cast(pl.Enum(step.new.drop_nulls().unique())))
+        for name, step in labels.items()
+        if step.new.dtype == pl.String
+    }
+    return file_writer(fetched(mapped(frame, {**labels, **as_codes})), form)

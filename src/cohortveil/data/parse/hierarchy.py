@@ -11,11 +11,9 @@ from cohortveil.data.parse.values import Conventions, canonical, commonest_spell
 from cohortveil.data.read.delimited import decoded, likeliest_separator, next_piece
 from cohortveil.data.read.files import check_exists
 from cohortveil.data.read.packing import unpacked
-from cohortveil.data.schema import ColumnType
+from cohortveil.data.schema import ColumnType, Hierarchy
 from cohortveil.data.spelling import as_text, keys_of
 from cohortveil.errors import InputError
-
-Hierarchy = tuple[tuple[str, ...], ...]
 
 
 def read_hierarchy(

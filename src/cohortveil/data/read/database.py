@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 import sqlalchemy
 
-from cohortveil.data.read.table import Table, Wanted, compact, matched, numbered_rows
+from cohortveil.data.read.table import SourceTable, Wanted, compact, header_places, numbered_rows
 from cohortveil.data.spelling import cell_text
 from cohortveil.errors import InputError, import_extra
 
@@ -53,7 +53,7 @@ def _cause(error: sqlalchemy.exc.SQLAlchemyError) -> str:
     return type(fault).__name__
 
 
-def read_query(query: str, variable: str, wanted: Wanted) -> Table:
+def read_query(query: str, variable: str, wanted: Wanted) -> SourceTable:
     """The query runs read-only, in a transaction that is never committed."""
     try:
         connection = _engine(variable).connect()
@@ -71,7 +71,7 @@ def read_query(query: str, variable: str, wanted: Wanted) -> Table:
         ) from None
 
 
-def _fetch(connection: sqlalchemy.Connection, query: str, wanted: Wanted) -> Table:
+def _fetch(connection: sqlalchemy.Connection, query: str, wanted: Wanted) -> SourceTable:
     connection.execution_options(postgresql_readonly=True)
     if connection.dialect.name == "sqlite":
         connection.exec_driver_sql("PRAGMA query_only = ON")
@@ -79,7 +79,7 @@ def _fetch(connection: sqlalchemy.Connection, query: str, wanted: Wanted) -> Tab
         query, execution_options={"no_parameters": True, "stream_results": True}
     )
     header = list(result.keys())
-    places = matched(header, wanted, ORIGIN)
+    places = header_places(header, wanted, ORIGIN)
     schema = dict.fromkeys(places, pl.String)
     parts = [pl.DataFrame(schema=schema)]
     for rows in result.partitions(_BATCH):

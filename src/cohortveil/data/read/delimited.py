@@ -20,11 +20,11 @@ from cohortveil.data.read.limits import LONGEST_CELL, LONGEST_ROW
 from cohortveil.data.read.table import (
     LINE,
     SAMPLE_ROWS,
-    Table,
+    SourceTable,
     Wanted,
     footer_rows,
+    header_places,
     header_row,
-    matched,
     repetitive,
 )
 from cohortveil.errors import InputError
@@ -35,7 +35,7 @@ _QUOTE, _NEWLINE = b'"\n'
 
 
 @dataclass(frozen=True)
-class Layout:
+class Dialect:
     separator: str
     header: tuple[str, ...]
     header_end: int
@@ -81,18 +81,20 @@ def likeliest_separator(piece: str) -> str:
     return max(_SEPARATORS, key=regularity)
 
 
-def layout_of(piece: str, wanted: Wanted, origin: str) -> Layout:
+def dialect_of(piece: str, wanted: Wanted, origin: str) -> Dialect:
     if not piece.strip():
         raise InputError(f"{origin} is empty.")
     if piece.count("\0", 0, 100) > 2:
         raise InputError(f'{origin} is not a text table, or needs [data] encoding = "utf-16".')
     start = piece[: 1 << 20] if piece.count("\n", 0, 1 << 20) > SAMPLE_ROWS else piece
-    layouts = []
+    dialects = []
     for separator in dict.fromkeys(likeliest_separator(start) + _SEPARATORS):
         rows, lines = zip(*_sample(start, separator), strict=True)
         place = header_row(rows, wanted)
-        layouts.append(Layout(separator, tuple(rows[place]), lines[place]))
-    return max(layouts, key=lambda layout: len(matched(layout.header, wanted or (), origin)))
+        dialects.append(Dialect(separator, tuple(rows[place]), lines[place]))
+    return max(
+        dialects, key=lambda dialect: len(header_places(dialect.header, wanted or (), origin))
+    )
 
 
 def _quotes_pair_up(data: IntArray, quotes: IntArray, separator: str) -> bool:
@@ -125,7 +127,7 @@ def _requoted(piece: str, rest: IO[str], separator: str) -> str:
     return strict.getvalue()
 
 
-class _Rows:
+class _RowIndex:
     """Where the rows and cells of a piece lie. Polars skips these checks on unread columns."""
 
     def __init__(self, piece: str, rest: IO[str], separator: str, first_line: int) -> None:
@@ -200,7 +202,7 @@ class _Rows:
                 )
 
 
-def _columns(rows: _Rows, width: int, places: dict[str, int]) -> pl.DataFrame:
+def _columns(rows: _RowIndex, width: int, places: dict[str, int]) -> pl.DataFrame:
     head = rows.separator.join(map(str, range(width))).encode() + b"\n"
     scan = pl.scan_csv(
         head + rows.text, separator=rows.separator, infer_schema=False, truncate_ragged_lines=True
@@ -211,43 +213,43 @@ def _columns(rows: _Rows, width: int, places: dict[str, int]) -> pl.DataFrame:
 
 def read_delimited(
     stream: IO[bytes], wanted: Wanted, encoding: str, origin: str, keep_blank: bool
-) -> Table:
+) -> SourceTable:
     with decoded(stream, encoding, origin) as text:
         piece = next_piece(text, origin)
-        layout = layout_of(piece, wanted, origin)
-        places = matched(layout.header, wanted, origin)
+        dialect = dialect_of(piece, wanted, origin)
+        places = header_places(dialect.header, wanted, origin)
         parts: list[pl.DataFrame] = []
-        piece = piece.split("\n", layout.header_end)[-1] or next_piece(text, origin)
-        line = layout.header_end + 1
+        piece = piece.split("\n", dialect.header_end)[-1] or next_piece(text, origin)
+        line = dialect.header_end + 1
         while piece and places:
-            rows = _Rows(piece, text, layout.separator, line)
+            rows = _RowIndex(piece, text, dialect.separator, line)
             piece, line = next_piece(text, origin), rows.next_line
-            records = rows.records(layout.header, is_last=not piece)
-            if keep_blank and len(layout.header) > 1:
-                records |= ~rows.filled & (rows.widths == len(layout.header))
-            rows.check(records, layout.header, origin)
-            part = _columns(rows, len(layout.header), places).filter(records)
+            records = rows.records(dialect.header, is_last=not piece)
+            if keep_blank and len(dialect.header) > 1:
+                records |= ~rows.filled & (rows.widths == len(dialect.header))
+            rows.check(records, dialect.header, origin)
+            part = _columns(rows, len(dialect.header), places).filter(records)
             if not parts:
                 casts = repetitive(part)
             parts.append(part.with_columns(casts))
     empty = pl.DataFrame(schema=dict.fromkeys(places, pl.String) | {LINE: pl.UInt32})
-    return Table(nw.from_native(pl.concat(parts or [empty])), layout.header, origin, "line")
+    return SourceTable(nw.from_native(pl.concat(parts or [empty])), dialect.header, origin, "line")
 
 
-def regular_layout(stream: IO[bytes], wanted: Wanted, origin: str) -> Layout | None:
-    """The layout of UTF-8 text with a header and then one strict record on every line."""
+def regular_dialect(stream: IO[bytes], wanted: Wanted, origin: str) -> Dialect | None:
+    """The dialect of UTF-8 text with a header and then one strict record on every line."""
     with decoded(stream, "utf-8", origin) as text:
         piece = next_piece(text, origin)
-        layout, line = layout_of(piece, wanted, origin), 1
-        if layout.header_end > 1:
+        dialect, line = dialect_of(piece, wanted, origin), 1
+        if dialect.header_end > 1:
             return None
         piece = piece.split("\n", 1)[-1] or next_piece(text, origin)
         while piece:
-            rows = _Rows(piece, text, layout.separator, line + 1)
+            rows = _RowIndex(piece, text, dialect.separator, line + 1)
             is_strict = rows.text == piece.encode() and piece.count("\n") == len(rows.lines)
             piece, line = next_piece(text, origin), rows.next_line - 1
-            records = rows.records(layout.header, is_last=not piece)
-            if not (is_strict and records.all() and len(layout.header) > 1):
+            records = rows.records(dialect.header, is_last=not piece)
+            if not (is_strict and records.all() and len(dialect.header) > 1):
                 return None
-            rows.check(records, layout.header, origin)
-    return layout
+            rows.check(records, dialect.header, origin)
+    return dialect

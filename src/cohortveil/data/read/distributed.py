@@ -7,33 +7,32 @@ from typing import Any
 import narwhals as nw
 import polars as pl
 
-from cohortveil.data.engine import spark
-from cohortveil.data.engine.operations import fetched
+from cohortveil.data.engine import fetched, spark
 from cohortveil.data.read import files
-from cohortveil.data.read.delimited import Layout, regular_layout
+from cohortveil.data.read.delimited import Dialect, regular_dialect
 from cohortveil.data.read.packing import unpacked
-from cohortveil.data.read.table import LINE, Table, Wanted, matched, not_values
+from cohortveil.data.read.table import LINE, SourceTable, Wanted, header_places, not_values
 from cohortveil.data.spelling import as_text
 from cohortveil.errors import InputError
 
 _TEXT_ENDINGS = (".csv", ".tsv", ".txt")
 
 
-def from_spark(frame: Any, wanted: Wanted, origin: str = "the Spark frame") -> Table:
+def from_spark(frame: Any, wanted: Wanted, origin: str = "the Spark frame") -> SourceTable:
     header = tuple(frame.columns)
     return _selected(frame, header, wanted, origin)
 
 
-def _selected(frame: Any, header: tuple[str, ...], wanted: Wanted, origin: str) -> Table:
+def _selected(frame: Any, header: tuple[str, ...], wanted: Wanted, origin: str) -> SourceTable:
     frame = frame.toDF(*(f"c{place}" for place in range(len(frame.columns))))
     types = [kind for _, kind in frame.dtypes]
     columns = []
-    for name, place in matched(header, wanted, origin).items():
+    for name, place in header_places(header, wanted, origin).items():
         _check_name(name)
         if types[place].startswith(("array", "map", "struct")):
             raise not_values(name, origin)
         columns.append(_as_text(spark.functions.col(f"c{place}"), types[place]).alias(name))
-    return Table(nw.from_native(frame.select(columns)), header, origin)
+    return SourceTable(nw.from_native(frame.select(columns)), header, origin)
 
 
 def _check_name(name: str) -> None:
@@ -58,7 +57,7 @@ def _as_text(cells: Any, kind: str) -> Any:
     return text
 
 
-def handed_over(table: Table, session: Any = None) -> Table:
+def handed_over(table: SourceTable, session: Any = None) -> SourceTable:
     """A table that only the driver can read, such as a workbook or a zip member."""
     cells = fetched(table.frame)
     for name in cells.columns:
@@ -69,7 +68,7 @@ def handed_over(table: Table, session: Any = None) -> Table:
 
 def read_file(
     path: Path, wanted: Wanted, member: str | None, encoding: str, session: Any = None
-) -> Table:
+) -> SourceTable:
     """Spark itself reads Parquet, and text files without title rows or irregular quotes."""
     files.check_exists(path)
     session = session or spark.session()
@@ -78,9 +77,9 @@ def read_file(
     is_text = path.name.lower().removesuffix(".gz").endswith(_TEXT_ENDINGS)
     if is_text and encoding == "utf-8" and not path.name.startswith(("_", ".")):
         with unpacked(path, None) as (stream, name):
-            layout = regular_layout(stream, wanted, name)
-        if layout:
-            return _read_text(path, layout, wanted, session)
+            dialect = regular_dialect(stream, wanted, name)
+        if dialect:
+            return _read_text(path, dialect, wanted, session)
     return handed_over(files.read_file(path, wanted, member, encoding), session)
 
 
@@ -89,7 +88,7 @@ def _literal(path: Path) -> str:
     return "".join("\\" + sign if sign in "*?[]{}\\" else sign for sign in str(path.resolve()))
 
 
-def _read_parquet(path: Path, wanted: Wanted, session: Any) -> Table:
+def _read_parquet(path: Path, wanted: Wanted, session: Any) -> SourceTable:
     # Polars reads no records here, and gives the messages for a faulty file.
     files.read_file(path, (), None, "utf-8")
     parts = files.parquet_files(path) if path.is_dir() else [path]
@@ -115,7 +114,7 @@ def _local_time(times: Any, kind: str, zone: str) -> Any:
     return functions.convert_timezone(None, functions.lit(zone), times)
 
 
-def _read_text(path: Path, layout: Layout, wanted: Wanted, session: Any) -> Table:
-    schema = ", ".join(f"c{place} string" for place in range(len(layout.header)))
-    frame = session.read.csv(_literal(path), schema, layout.separator, header=True, escape='"')
-    return _selected(frame, layout.header, wanted, path.name)
+def _read_text(path: Path, dialect: Dialect, wanted: Wanted, session: Any) -> SourceTable:
+    schema = ", ".join(f"c{place} string" for place in range(len(dialect.header)))
+    frame = session.read.csv(_literal(path), schema, dialect.separator, header=True, escape='"')
+    return _selected(frame, dialect.header, wanted, path.name)

@@ -8,17 +8,17 @@ from typing import Any
 
 import narwhals as nw
 import polars as pl
-from narwhals.dependencies import is_pyspark_connect_dataframe, is_pyspark_dataframe
 
-from cohortveil.data.engine.operations import Frame, count, fetched
+from cohortveil.data.engine import Frame, count, engine_of, fetched, left_join, with_id_text
 from cohortveil.data.read.files import read_file
 from cohortveil.data.read.frames import read_frame
-from cohortveil.data.read.table import LINE, Table, Wanted
-from cohortveil.data.schema import Engine, Join, Source
-from cohortveil.data.spelling import as_text, header_key, id_text
+from cohortveil.data.read.table import LINE, SourceTable, Wanted
+from cohortveil.data.schema import Join, Source
+from cohortveil.data.spelling import header_key, id_text
 from cohortveil.errors import InputError, suggestion
+from cohortveil.settings import Engine
 
-_MATCHED = "__matched"
+_MATCHES = "__matched"
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,6 @@ def as_path(data: Any) -> Path | None:
     return Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
 
 
-def is_spark_frame(data: Any) -> bool:
-    return is_pyspark_dataframe(data) or is_pyspark_connect_dataframe(data)
-
-
 def open_extract(
     source: Source,
     names: Collection[str] | None,
@@ -97,22 +93,22 @@ def open_extract(
     return extract
 
 
-def _origins(table: Table, lines: str) -> dict[str, Origin]:
+def _origins(table: SourceTable, lines: str) -> dict[str, Origin]:
     origin = Origin(table.origin, table.counts, lines)
     return {name: origin for name in table.frame.columns if name != LINE}
 
 
 def _first_table(
     source: Source, wanted: Wanted, data: Any, engine: Engine, keep_blank: bool
-) -> Table:
+) -> SourceTable:
     path = source.path if data is None else as_path(data)
     # `member` describes the study's own file, and another file only if it is of the same kind.
     same_kind = path and (source.path or path).suffix.lower() == path.suffix.lower()
     member = source.member if same_kind else None
-    if engine == "spark" or is_spark_frame(data):
+    if "spark" in (engine, engine_of(data)):
         from cohortveil.data.read import distributed
 
-        if is_spark_frame(data):
+        if engine_of(data) == "spark":
             return distributed.from_spark(data, wanted)
         if path:
             return distributed.read_file(path, wanted, member, source.encoding)
@@ -130,8 +126,8 @@ def _first_table(
 
 def _file_table(
     path: Path, wanted: Wanted, member: str | None, encoding: str, like: Frame
-) -> Table:
-    if isinstance(like, nw.LazyFrame):
+) -> SourceTable:
+    if engine_of(like) == "spark":
         from cohortveil.data.read import distributed
 
         return distributed.read_file(path, wanted, member, encoding, like.to_native().sparkSession)
@@ -141,15 +137,9 @@ def _file_table(
 def with_ids(frame: Frame, ids: Mapping[str, str], source: Source) -> Frame:
     """Add a column of id text under each key of `ids`, from the column that it names."""
     for new, old in ids.items():
-        is_plain = False
-        if isinstance(frame, nw.DataFrame):
-            cells = fetched(frame)[old]
-            text = cells if cells.dtype == pl.String else as_text(cells)
-            frame, old = nw.from_native(fetched(frame).with_columns(text.alias(new))), new
-            is_plain = not text.str.contains("[^0-9A-Z_-]").any()
-        frame = frame.with_columns(
-            id_text(old, source.missing, source.exact_ids, is_plain).alias(new)
-        )
+        frame, is_plain = with_id_text(frame, old, new)
+        text = id_text(new, source.missing, source.exact_ids, is_plain)
+        frame = frame.with_columns(text.alias(new))
     return frame
 
 
@@ -158,7 +148,9 @@ def _spelled_as(frame: Frame, names: Iterable[str]) -> list[str]:
     return [name if name in frame.columns else columns[header_key(name)] for name in names]
 
 
-def _joined(extract: Extract, table: Table, join: Join, source: Source, lines: str) -> Extract:
+def _joined(
+    extract: Extract, table: SourceTable, join: Join, source: Source, lines: str
+) -> Extract:
     origins = _origins(table, lines)
     Extract(table.frame, {LINE: Origin(table.origin, "", "")}, table.header).require(
         join.keys.values()
@@ -175,11 +167,7 @@ def _joined(extract: Extract, table: Table, join: Join, source: Source, lines: s
     line = [nw.col(LINE).alias(lines)] if LINE in right.columns else []
     right = right.select(*keys, *added, *line).drop_nulls(keys)
     _check_one_match_each(left, right, keys, join, table.origin)
-    if isinstance(left, nw.DataFrame):
-        both = fetched(left).join(fetched(right), on=keys, how="left", maintain_order="left")
-        frame = nw.from_native(both.drop(keys))
-    else:
-        frame = left.join(right, on=keys, how="left").drop(keys)
+    frame = left_join(left, right, *keys).drop(keys)
     header = (*extract.header, *table.header)
     return replace(extract, frame=frame, origins={**extract.origins, **added}, header=header)
 
@@ -188,8 +176,8 @@ def _check_one_match_each(
     left: Any, right: Any, keys: Sequence[str], join: Join, origin: str
 ) -> None:
     """Counted before joining, since a join that multiplies rows may not fit in memory."""
-    matches = right.group_by(keys).agg(nw.len().alias(_MATCHED))
-    found = nw.col(_MATCHED).fill_null(0).cast(nw.Int64)
+    matches = right.group_by(keys).agg(nw.len().alias(_MATCHES))
+    found = nw.col(_MATCHES).fill_null(0).cast(nw.Int64)
     records, lost, repeated, result = fetched(
         left.select(keys)
         .join(matches, on=keys, how="left")

@@ -7,7 +7,7 @@ import polars as pl
 from cohortveil.data.read import statistical
 from cohortveil.data.read.delimited import read_delimited
 from cohortveil.data.read.packing import unpacked
-from cohortveil.data.read.table import Table, Wanted, from_polars
+from cohortveil.data.read.table import SourceTable, Wanted, from_polars
 from cohortveil.errors import InputError, suggestion
 
 PARQUET_ENDINGS = (".parquet", ".pq")
@@ -39,7 +39,7 @@ def parquet_files(folder: Path) -> list[Path]:
 
 def read_file(
     path: Path, wanted: Wanted, member: str | None, encoding: str, keep_blank: bool = False
-) -> Table:
+) -> SourceTable:
     """With `keep_blank`, a row of empty cells is a record in which every value is missing."""
     check_exists(path)
     if path.is_dir():
@@ -62,7 +62,7 @@ def read_file(
         return read_delimited(stream, wanted, encoding, name, keep_blank)
 
 
-def _read_parquet(files: Path | list[Path] | bytes, wanted: Wanted, origin: str) -> Table:
+def _read_parquet(files: Path | list[Path] | bytes, wanted: Wanted, origin: str) -> SourceTable:
     try:
         scan = pl.scan_parquet(files, glob=False, hive_partitioning=isinstance(files, list))
         return from_polars(scan, wanted, origin)

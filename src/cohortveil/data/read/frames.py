@@ -7,11 +7,11 @@ import polars as pl
 from narwhals.dependencies import is_pandas_dataframe
 
 from cohortveil.data.read.table import (
-    Table,
+    SourceTable,
     Wanted,
     compact,
     from_polars,
-    matched,
+    header_places,
     not_values,
     numbered_rows,
 )
@@ -36,7 +36,7 @@ def _from_pandas(cells: Any, name: str) -> pl.Series:
     return pl.Series(name, [*map(cell_text, distinct), None], dtype=pl.String).gather(codes)
 
 
-def read_frame(data: Any, wanted: Wanted) -> Table:
+def read_frame(data: Any, wanted: Wanted) -> SourceTable:
     if isinstance(data, pl.DataFrame | pl.LazyFrame):
         return from_polars(data.lazy(), wanted, ORIGIN)
     if is_pandas_dataframe(data):
@@ -44,7 +44,7 @@ def read_frame(data: Any, wanted: Wanted) -> Table:
         named = [name for name in data.index.names if name is not None and name not in data.columns]
         data = data.reset_index(named) if named else data
         header = [str(name) for name in data.columns]
-        places = matched(header, wanted, ORIGIN)
+        places = header_places(header, wanted, ORIGIN)
         columns = [_from_pandas(data.iloc[:, place], name) for name, place in places.items()]
         return numbered_rows(compact(pl.LazyFrame(columns), ORIGIN), header, ORIGIN)
     if hasattr(data, "__arrow_c_stream__"):

@@ -3,7 +3,7 @@
 import io
 from typing import IO
 
-from cohortveil.data.read.table import Table, Wanted, compact, matched, numbered_rows
+from cohortveil.data.read.table import SourceTable, Wanted, compact, header_places, numbered_rows
 from cohortveil.errors import InputError
 
 READERS = {
@@ -17,7 +17,7 @@ READERS = {
 
 def read_statistical(
     stream: IO[bytes], ending: str, wanted: Wanted, encoding: str, origin: str
-) -> Table:
+) -> SourceTable:
     import pyreadstat
 
     read = getattr(pyreadstat, READERS[ending])
@@ -27,7 +27,7 @@ def read_statistical(
     file = stream if isinstance(stream, io.BufferedReader) else io.BytesIO(stream.read())
     try:
         header = read(file, metadataonly=True, **options)[1].column_names
-        places = matched(header, wanted, origin)
+        places = header_places(header, wanted, origin)
         file.seek(0)
         table = read(file, usecols=[header[place] for place in places.values()], **options)[0]
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError):

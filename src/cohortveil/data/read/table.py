@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import narwhals as nw
 import polars as pl
 
-from cohortveil.data.engine.operations import Frame
+from cohortveil.data.engine import Frame
 from cohortveil.data.read.limits import LONGEST_CELL, MOST_COLUMNS
 from cohortveil.data.spelling import header_key
 from cohortveil.errors import InputError
@@ -25,7 +25,7 @@ Wanted = Collection[str] | None
 
 
 @dataclass(frozen=True)
-class Table:
+class SourceTable:
     frame: Frame = field(repr=False)
     """The wanted columns that the table has, named as wanted. In memory, also `LINE`."""
     header: tuple[str, ...]
@@ -35,7 +35,7 @@ class Table:
     """What `LINE` counts."""
 
 
-def matched(header: Sequence[str], wanted: Wanted, origin: str) -> dict[str, int]:
+def header_places(header: Sequence[str], wanted: Wanted, origin: str) -> dict[str, int]:
     """The place in the header of each wanted name that it has, in any letter case."""
     if len(header) > MOST_COLUMNS:
         raise InputError(f"{origin} has {len(header):,} columns. The limit is {MOST_COLUMNS:,}.")
@@ -120,13 +120,13 @@ def compact(columns: pl.LazyFrame, origin: str) -> pl.DataFrame:
     return table
 
 
-def numbered_rows(table: pl.DataFrame, header: Sequence[str], origin: str) -> Table:
-    return Table(nw.from_native(table.with_row_index(LINE, offset=1)), tuple(header), origin)
+def numbered_rows(table: pl.DataFrame, header: Sequence[str], origin: str) -> SourceTable:
+    return SourceTable(nw.from_native(table.with_row_index(LINE, offset=1)), tuple(header), origin)
 
 
-def from_polars(frame: pl.LazyFrame, wanted: Wanted, origin: str) -> Table:
+def from_polars(frame: pl.LazyFrame, wanted: Wanted, origin: str) -> SourceTable:
     header = frame.collect_schema().names()
-    places = matched(header, wanted, origin)
+    places = header_places(header, wanted, origin)
     if wanted is None:
         types = frame.collect_schema().dtypes()
         places = {name: place for name, place in places.items() if not types[place].is_nested()}

@@ -13,12 +13,12 @@ from cohortveil.data.read.packing import check_unpacked_size
 from cohortveil.data.read.table import (
     LINE,
     SAMPLE_ROWS,
-    Table,
+    SourceTable,
     Wanted,
     compact,
     footer_rows,
+    header_places,
     header_row,
-    matched,
 )
 from cohortveil.data.spelling import as_text
 from cohortveil.errors import InputError, suggestion
@@ -28,7 +28,7 @@ _EXTENT = re.compile(rb'<dimension ref="[A-Z0-9]+:([A-Z]+)([0-9]+)"')
 
 def read_workbook(
     content: bytes, wanted: Wanted, member: str | None, origin: str, keep_blank: bool
-) -> Table:
+) -> SourceTable:
     """The named sheet, or else the visible one with the most of the wanted columns."""
     try:
         _check_size(content, origin)
@@ -80,14 +80,14 @@ def _check_size(content: bytes, origin: str) -> None:
                     )
 
 
-def _table(sheet: pl.DataFrame, wanted: Wanted, origin: str, keep_blank: bool) -> Table:
+def _table(sheet: pl.DataFrame, wanted: Wanted, origin: str, keep_blank: bool) -> SourceTable:
     rows = sheet.head(SAMPLE_ROWS).fill_null("").rows()
     top = header_row(rows, wanted)
-    places = matched(rows[top], wanted, origin)
+    places = header_places(rows[top], wanted, origin)
     sheet = sheet.head(sheet.height - footer_rows(sheet.tail(SAMPLE_ROWS).fill_null("").rows()))
     filled = pl.any_horizontal(pl.lit(as_text(cells).is_not_null()) for cells in sheet)
     columns = sheet.lazy().select(pl.nth(place).alias(name) for name, place in places.items())
     lines = pl.int_range(1, sheet.height + 1, dtype=pl.UInt32, eager=True).alias(LINE)
     table = pl.DataFrame([*compact(columns, origin), lines])
     table = table.filter(pl.col(LINE) > top + 1, filled | keep_blank)
-    return Table(nw.from_native(table), rows[top], origin)
+    return SourceTable(nw.from_native(table), rows[top], origin)

@@ -9,8 +9,7 @@ import math
 import narwhals as nw
 
 from cohortveil.data.cohort import PATIENT
-from cohortveil.data.engine.operations import Frame, fetched
-from cohortveil.data.engine.polars import RECORDS, densified, keyed, paired, tallied
+from cohortveil.data.engine import RECORDS, Frame, densified, fetched, figures, join, keyed, tallied
 from cohortveil.deid.classes import CLASS
 
 COMBINATION = "__combination"
@@ -37,7 +36,8 @@ def combinations(histories: Frame, size: int, carried: tuple[str, ...] = ()) -> 
     `histories` has one row for each patient and class, with `RECORDS`. Each member brings the
     carried columns, and `COPY`: how many earlier members are of its class.
     """
-    histories, classes = densified(histories, CLASS)
+    histories = densified(histories, CLASS)
+    classes = figures(histories, nw.col(CLASS).max())[0] + 1
 
     def members(place: int) -> Frame:
         names = (CLASS, RECORDS, *carried)
@@ -47,7 +47,7 @@ def combinations(histories: Frame, size: int, carried: tuple[str, ...] = ()) -> 
     for place in range(1, size):
         last, new = nw.col(member(place - 1, CLASS)), nw.col(member(place, CLASS))
         copy = nw.when(new == last).then(nw.col(member(place - 1, COPY)) + 1).otherwise(0)
-        found = paired(found.drop(member(place - 1, RECORDS)), members(place), PATIENT)
+        found = join(found.drop(member(place - 1, RECORDS)), members(place), "inner", PATIENT)
         found = found.filter(new >= last, copy < nw.col(member(place, RECORDS)))
         found = found.with_columns(copy.cast(nw.Int8).alias(member(place, COPY)))
     return keyed(found, {member(place, CLASS): classes for place in range(size)}, COMBINATION)
@@ -56,4 +56,4 @@ def combinations(histories: Frame, size: int, carried: tuple[str, ...] = ()) -> 
 def held_by_fewer(found: Frame, patients: int) -> Frame:
     """The rows of combinations that fewer than so many patients have."""
     rare = tallied(found, COMBINATION).filter(nw.col(RECORDS) < patients)
-    return paired(found, rare.select(COMBINATION), COMBINATION)
+    return join(found, rare.select(COMBINATION), "inner", COMBINATION)

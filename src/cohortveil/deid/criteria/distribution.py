@@ -12,8 +12,7 @@ import polars as pl
 
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.data.cohort import PATIENT
-from cohortveil.data.engine.operations import Frame, fetched
-from cohortveil.data.engine.polars import RECORDS, joined, subtotalled, tallied
+from cohortveil.data.engine import RECORDS, Frame, fetched, left_join, subtotalled, tallied
 from cohortveil.deid.classes import CLASS
 
 _WHOLE = 232_792_560
@@ -22,7 +21,7 @@ _PART, _ALL = "__part", "__all"
 
 
 @dataclass(frozen=True)
-class Spread:
+class ClassCounts:
     """One cell for each class and value that occur together, sorted by class and then by value."""
 
     keys: IntArray
@@ -30,7 +29,7 @@ class Spread:
     weights: IntArray
 
     @classmethod
-    def of(cls, frame: Frame, name: str, per_patient: bool) -> "Spread":
+    def of(cls, frame: Frame, name: str, per_patient: bool) -> "ClassCounts":
         if not per_patient:
             cells = fetched(tallied(frame, CLASS, name))
             return cls.summing(*(cells[column].to_numpy() for column in (CLASS, name, RECORDS)))
@@ -40,7 +39,7 @@ class Spread:
         return cls.summing(cells[CLASS].to_numpy(), cells[name].to_numpy(), weights.to_numpy())
 
     @classmethod
-    def summing(cls, keys: IntArray, values: IntArray, weights: IntArray) -> "Spread":
+    def summing(cls, keys: IntArray, values: IntArray, weights: IntArray) -> "ClassCounts":
         """From cells in any order, of which several may have the same class and value."""
         steps = np.diff(keys, prepend=-1), np.diff(values, prepend=-1)
         if ((steps[0] < 0) | ((steps[0] == 0) & (steps[1] < 0))).any():
@@ -73,7 +72,7 @@ class Spread:
 
 
 def distinct_values(
-    frame: Frame, name: str, spread: Spread, per_patient: bool, enough: int
+    frame: Frame, name: str, spread: ClassCounts, per_patient: bool, enough: int
 ) -> IntArray:
     """For each class, how many values come from as many different patients, up to `enough`.
 
@@ -84,7 +83,7 @@ def distinct_values(
     if not per_patient or enough == 1:
         return np.minimum(counts, enough)
     holders = tallied(frame, CLASS, name, PATIENT).drop(RECORDS)
-    scarce = joined(holders, tallied(holders, CLASS, name), CLASS, name)
+    scarce = left_join(holders, tallied(holders, CLASS, name), CLASS, name)
     edges = fetched(scarce.filter(nw.col(RECORDS) < enough))
     if edges.height:
         counts = counts - _unmatched(edges, name, spread.keys[spread.starts])

@@ -8,8 +8,16 @@ preference, and a record goes only if it is rare together with records that stay
 import narwhals as nw
 
 from cohortveil.data.cohort import PATIENT
-from cohortveil.data.engine.operations import Frame, count
-from cohortveil.data.engine.polars import RECORDS, figures, joined, pinned, scrambled, tallied
+from cohortveil.data.engine import (
+    RECORDS,
+    Frame,
+    count,
+    figures,
+    left_join,
+    pinned,
+    scrambled,
+    tallied,
+)
 from cohortveil.deid.classes import CLASS
 from cohortveil.deid.criteria.combinations import (
     COPY,
@@ -47,7 +55,7 @@ def without_rare_combinations(frame: Frame, k: int, known: int) -> Frame:
     # A later pass keeps all that an earlier one kept, and tries the removed records again.
     for _ in range(2):
         settled = nw.col(_ALLOWED).fill_null(0).alias(_SETTLED)
-        trial = joined(histories, allowed, PATIENT, CLASS).with_columns(settled).drop(_ALLOWED)
+        trial = left_join(histories, allowed, PATIENT, CLASS).with_columns(settled).drop(_ALLOWED)
         allowed = _thinned(trial, k, known).select(PATIENT, CLASS, nw.col(RECORDS).alias(_ALLOWED))
         if figures(allowed, nw.col(_ALLOWED).sum()) == (whole,):
             return frame
@@ -57,7 +65,9 @@ def without_rare_combinations(frame: Frame, k: int, known: int) -> Frame:
 def _in_order_of_preference(histories: Frame) -> Frame:
     """Prefer the classes in which a patient has most records, and then those with most patients."""
     holders = tallied(histories, CLASS).select(CLASS, (nw.col(RECORDS) * -1).alias("__rarity"))
-    ranked = joined(histories, holders, CLASS).with_columns((nw.col(RECORDS) * -1).alias("__few"))
+    ranked = left_join(histories, holders, CLASS).with_columns(
+        (nw.col(RECORDS) * -1).alias("__few")
+    )
     place = nw.col(CLASS).cum_count().over(PATIENT, order_by=["__few", "__rarity", CLASS])
     return ranked.with_columns(place.cast(nw.Int64).alias(_PLACE)).drop("__few", "__rarity")
 
@@ -82,7 +92,7 @@ def _after_removals(histories: Frame, rare: Frame, size: int, known: int) -> Fra
     rare = rare.with_columns(nw.max_horizontal(ranks).alias(_WORST))
     doubted = rare.select(PATIENT, _WORST).unique().with_columns(nw.lit(True).alias("__doubted"))
     for rank in ranks if size > 1 else ():
-        rare = joined(rare, doubted.rename({_WORST: rank}), PATIENT, rank)
+        rare = left_join(rare, doubted.rename({_WORST: rank}), PATIENT, rank)
         stays = nw.col("__doubted").is_null() | (nw.col(rank) == nw.col(_WORST))
         rare = rare.filter(stays).drop("__doubted")
     removals = rare.select(
@@ -92,7 +102,7 @@ def _after_removals(histories: Frame, rare: Frame, size: int, known: int) -> Fra
     )
     limits = removals.group_by(PATIENT, _PLACE).agg(nw.col(_ALLOWED).min())
     left = nw.coalesce(_ALLOWED, RECORDS).alias(RECORDS)
-    histories = joined(histories, limits, PATIENT, _PLACE).with_columns(left).drop(_ALLOWED)
+    histories = left_join(histories, limits, PATIENT, _PLACE).with_columns(left).drop(_ALLOWED)
     return histories.filter(nw.col(RECORDS) > 0)
 
 
@@ -111,7 +121,7 @@ def _keeping(frame: Frame, allowed: Frame) -> Frame:
     for name in content:
         mixed = (mixed * 1_000_003 + nw.col(name).cast(nw.Int64)) % _PLACES
     frame = frame.with_columns(mixed.alias("__draw"), (~nw.col(KEPT)).alias("__gone"))
-    frame = joined(scrambled(frame, "__draw", ["__draw"]), allowed, PATIENT, CLASS)
+    frame = left_join(scrambled(frame, "__draw", ["__draw"]), allowed, PATIENT, CLASS)
     turn = nw.col(KEPT).cum_count().over(PATIENT, CLASS, order_by=["__gone", "__draw", *content])
     kept = (turn <= nw.col(_ALLOWED).fill_null(0)).alias(KEPT)
     return frame.with_columns(kept).drop("__draw", "__gone", _ALLOWED)

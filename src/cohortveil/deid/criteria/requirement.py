@@ -11,10 +11,9 @@ import polars as pl
 
 from cohortveil.arrays import BoolArray, IntArray
 from cohortveil.data.cohort import Cohort
-from cohortveil.data.engine.operations import Frame, fetched
-from cohortveil.data.engine.polars import joined, pinned
+from cohortveil.data.engine import Frame, fetched, left_join, pinned
 from cohortveil.deid.classes import CLASS, SIZE, classified, counts_patients, group_sizes
-from cohortveil.deid.criteria.distribution import Spread, distinct_values
+from cohortveil.deid.criteria.distribution import ClassCounts, distinct_values
 from cohortveil.deid.criteria.linked import KEPT, has_rare_combination, without_rare_combinations
 from cohortveil.deid.criteria.sensitive import ROUNDING, Reference, is_diverse
 from cohortveil.deid.strategy import LDiversity, Strategy, TCloseness
@@ -36,12 +35,12 @@ class Protection:
     def values_needed(self) -> int:
         return max((math.ceil(criterion.l) for criterion in self.diversity), default=1)
 
-    def holds(self, spread: Spread, distinct: IntArray) -> BoolArray:
+    def holds(self, counts: ClassCounts, distinct: IntArray) -> BoolArray:
         holds = np.ones(len(distinct), bool)
         for criterion in self.diversity:
-            holds &= is_diverse(spread, distinct, criterion)
+            holds &= is_diverse(counts, distinct, criterion)
         for t, reference in self.closeness:
-            holds &= reference.distances(spread) <= t + ROUNDING
+            holds &= reference.distances(counts) <= t + ROUNDING
         return holds
 
 
@@ -79,11 +78,11 @@ class Requirement:
         failing = [fetched(small.select(CLASS))[CLASS].to_numpy()]
         for protection in self.protections:
             name = protection.column
-            spread = Spread.of(frame, name, self.per_patient)
-            if len(spread.keys):
+            counts = ClassCounts.of(frame, name, self.per_patient)
+            if len(counts.keys):
                 needed = protection.values_needed
-                distinct = distinct_values(frame, name, spread, self.per_patient, needed)
-                failing.append(spread.keys[spread.starts][~protection.holds(spread, distinct)])
+                distinct = distinct_values(frame, name, counts, self.per_patient, needed)
+                failing.append(counts.keys[counts.starts][~protection.holds(counts, distinct)])
         return np.unique(np.concatenate(failing))
 
     def marked(self, frame: Frame) -> Frame:
@@ -112,7 +111,7 @@ def _without(frame: Frame, classes: IntArray) -> Frame:
         return frame
     failing = pl.DataFrame({CLASS: classes}).with_columns(__failing=True)
     kept = nw.col(KEPT) & nw.col("__failing").is_null()
-    return pinned(joined(frame, failing, CLASS).with_columns(kept).drop("__failing"))
+    return pinned(left_join(frame, failing, CLASS).with_columns(kept).drop("__failing"))
 
 
 def _check_columns(cohort: Cohort, criteria: Sequence[LDiversity | TCloseness]) -> None:

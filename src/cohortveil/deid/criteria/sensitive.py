@@ -1,4 +1,4 @@
-"""l-diversity and t-closeness of each class, from the spread of a sensitive column."""
+"""l-diversity and t-closeness of each class, from the counts of a sensitive column."""
 
 from dataclasses import dataclass
 
@@ -6,10 +6,11 @@ import narwhals as nw
 import numpy as np
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
-from cohortveil.data.cohort import Cohort, Field
+from cohortveil.data.cohort import Cohort
+from cohortveil.data.field import Field
 from cohortveil.data.levels import generalize, ladder
 from cohortveil.deid.classes import CLASS
-from cohortveil.deid.criteria.distribution import Spread
+from cohortveil.deid.criteria.distribution import ClassCounts
 from cohortveil.deid.recode.recoder import label_numbers
 from cohortveil.deid.strategy import Distance, LDiversity
 from cohortveil.errors import InputError
@@ -18,21 +19,21 @@ ROUNDING = 1e-10
 """A class exactly on a threshold must not fail by floating-point error."""
 
 
-def entropy_l(spread: Spread) -> FloatArray:
+def entropy_l(counts: ClassCounts) -> FloatArray:
     """e to the power of each class's Shannon entropy."""
-    return np.exp(-spread.summed(spread.shares * np.log(spread.shares)))
+    return np.exp(-counts.summed(counts.shares * np.log(counts.shares)))
 
 
-def is_diverse(spread: Spread, distinct: IntArray, criterion: LDiversity) -> BoolArray:
+def is_diverse(counts: ClassCounts, distinct: IntArray, criterion: LDiversity) -> BoolArray:
     """Every kind implies the distinct kind, so one patient's records are never diverse alone."""
     diverse = distinct >= criterion.l
     if criterion.kind == "entropy":
-        return diverse & (entropy_l(spread) >= criterion.l * (1 - ROUNDING))
+        return diverse & (entropy_l(counts) >= criterion.l * (1 - ROUNDING))
     if criterion.c is not None:
-        ranked = spread.weights[np.lexsort((-spread.weights, spread.classes))]
-        places = np.arange(len(ranked)) - spread.starts[spread.classes]
-        tail = spread.summed(ranked * (places >= criterion.l - 1))
-        return diverse & (ranked[spread.starts] < criterion.c * tail * (1 - ROUNDING))
+        ranked = counts.weights[np.lexsort((-counts.weights, counts.classes))]
+        places = np.arange(len(ranked)) - counts.starts[counts.classes]
+        tail = counts.summed(ranked * (places >= criterion.l - 1))
+        return diverse & (ranked[counts.starts] < criterion.c * tail * (1 - ROUNDING))
     return diverse
 
 
@@ -51,20 +52,20 @@ class Reference:
     ) -> "Reference":
         field = cohort.fields[name]
         everyone = cohort.frame.with_columns(nw.lit(0, nw.Int64).alias(CLASS))
-        whole = Spread.of(everyone, name, per_patient)
+        whole = ClassCounts.of(everyone, name, per_patient)
         shares = np.bincount(whole.values, whole.shares, len(field.values)).astype(float)
         if distance is None:
             distance = "equal" if field.numbers is None else "ordered"
         return cls(distance, shares, _ancestors(field) if distance == "hierarchical" else ())
 
-    def distances(self, spread: Spread) -> FloatArray:
+    def distances(self, counts: ClassCounts) -> FloatArray:
         """The earth mover's distance of each class from the whole input (Li et al., 2007)."""
         if self.distance == "ordered":
-            return _ordered_distance(spread, self.shares)
+            return _ordered_distance(counts, self.shares)
         # On a tree with levels of equal height, it is the mean equal distance over the levels.
-        total = _equal_distance(spread, self.shares)
+        total = _equal_distance(counts, self.shares)
         for ancestors in self.levels:
-            lifted = Spread.summing(spread.classes, ancestors[spread.values], spread.weights)
+            lifted = ClassCounts.summing(counts.classes, ancestors[counts.values], counts.weights)
             total += _equal_distance(lifted, np.bincount(ancestors, self.shares).astype(float))
         return total / (len(self.levels) + 1)
 
@@ -82,20 +83,20 @@ def _ancestors(field: Field) -> tuple[IntArray, ...]:
     )
 
 
-def _equal_distance(spread: Spread, whole: FloatArray) -> FloatArray:
-    return spread.summed(np.maximum(spread.shares - whole[spread.values], 0))
+def _equal_distance(counts: ClassCounts, whole: FloatArray) -> FloatArray:
+    return counts.summed(np.maximum(counts.shares - whole[counts.values], 0))
 
 
-def _ordered_distance(spread: Spread, whole: FloatArray) -> FloatArray:
+def _ordered_distance(counts: ClassCounts, whole: FloatArray) -> FloatArray:
     """The area between two cumulative curves. A class's curve is flat from one cell to its next."""
     curve = np.cumsum(whole)
     area = np.concatenate([[0], np.cumsum(curve)])
-    running = np.cumsum(spread.weights)
-    running = running - (running - spread.weights)[spread.starts][spread.classes]
-    height = running / spread.summed(spread.weights)[spread.classes]
-    begin, end = spread.values, np.roll(spread.values, -1)
-    end[spread.starts - 1] = len(whole)
+    running = np.cumsum(counts.weights)
+    running = running - (running - counts.weights)[counts.starts][counts.classes]
+    height = running / counts.summed(counts.weights)[counts.classes]
+    begin, end = counts.values, np.roll(counts.values, -1)
+    end[counts.starts - 1] = len(whole)
     crossing = np.clip(np.searchsorted(curve, height), begin, end)
     between = height * (2 * crossing - begin - end) + area[begin] + area[end] - 2 * area[crossing]
-    total: FloatArray = area[begin[spread.starts]] + spread.summed(between)
+    total: FloatArray = area[begin[counts.starts]] + counts.summed(between)
     return total / max(len(whole) - 1, 1)

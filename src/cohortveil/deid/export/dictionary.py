@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from cohortveil.data.cohort import Field
-from cohortveil.data.levels import HIDDEN
+from cohortveil.data.field import Field
+from cohortveil.data.schema import HIDDEN
 from cohortveil.deid.release import Release
 from cohortveil.errors import InputError
 

@@ -4,8 +4,7 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from cohortveil.data.engine.operations import fetched
-from cohortveil.data.engine.polars import RECORDS, tallied
+from cohortveil.data.engine import RECORDS, fetched, tallied
 from cohortveil.deid.classes import CLASS, class_table
 from cohortveil.deid.criteria.linked import KEPT
 from cohortveil.deid.release import Release

@@ -2,7 +2,6 @@
 
 import hmac
 import secrets
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,10 +9,8 @@ import narwhals as nw
 import polars as pl
 
 from cohortveil.data.cohort import PATIENT, Cohort
-from cohortveil.data.engine.operations import Frame, Lookup, fetched, mapped
-from cohortveil.data.engine.polars import pinned
+from cohortveil.data.engine import Frame, Lookup, by_code, fetched, mapped, pinned, with_derived
 from cohortveil.data.parse.values import in_natural_order, positions
-from cohortveil.deid.recode.recoder import by_code
 from cohortveil.errors import InputError
 
 KEY_BYTES = 32
@@ -53,7 +50,7 @@ def with_pseudonyms(cohort: Cohort, key: bytes, target: str) -> Frame:
     def pseudonym(patient: str) -> str:
         return hmac.digest(key, b"pseudonym:" + patient.encode(), "sha256")[:16].hex()
 
-    return _with_patient_text(cohort, pseudonym, target)
+    return with_derived(cohort.frame, PATIENT, cohort.patient_ids, pseudonym, target)
 
 
 def with_shifted_dates(cohort: Cohort, key: bytes, most_days: int) -> Cohort:
@@ -67,7 +64,8 @@ def with_shifted_dates(cohort: Cohort, key: bytes, most_days: int) -> Cohort:
         days = draw % (2 * most_days) - most_days
         return str(days + (days >= 0))
 
-    frame = _with_patient_text(cohort, shift, _SHIFT).with_columns(nw.col(_SHIFT).cast(nw.Int32))
+    frame = with_derived(cohort.frame, PATIENT, cohort.patient_ids, shift, _SHIFT)
+    frame = frame.with_columns(nw.col(_SHIFT).cast(nw.Int32))
     cohort = replace(cohort, frame=pinned(frame))
     for name in names:
         cohort = _shifted(cohort, name)
@@ -93,16 +91,3 @@ def _shifted(cohort: Cohort, name: str) -> Cohort:
     return replace(
         cohort, frame=frame, fields={**cohort.fields, name: replace(field, values=values)}
     )
-
-
-def _with_patient_text(cohort: Cohort, derive: Callable[[str], str], target: str) -> Frame:
-    if cohort.patient_ids is not None:
-        derived = pl.Series([derive(patient) for patient in cohort.patient_ids])
-        return mapped(cohort.frame, {target: by_code(PATIENT, derived)})
-    from pyspark.sql.functions import udf
-
-    # Spark's own hash functions would show the key in the query plan.
-    # Without Arrow, executors need nothing but Python.
-    derive_all = udf(derive, useArrow=False)
-    frame: Frame = nw.from_native(cohort.frame.to_native().withColumn(target, derive_all(PATIENT)))
-    return frame

@@ -10,8 +10,7 @@ import polars as pl
 
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.data.cohort import PATIENT, Cohort
-from cohortveil.data.engine.operations import Frame, Lookup, fetched, mapped
-from cohortveil.data.engine.polars import figures
+from cohortveil.data.engine import Frame, by_code, fetched, figures, mapped
 from cohortveil.data.levels import generalize
 from cohortveil.data.parse.values import in_natural_order, positions
 from cohortveil.data.schema import Level
@@ -133,11 +132,6 @@ def label_numbers(labels: pl.Series) -> IntArray:
     return np.array(
         [numbers.setdefault(label, len(numbers)) for label in labels.to_list()], np.int32
     )
-
-
-def by_code(name: str, new: pl.Series) -> Lookup:
-    """The lookup that gives code `i` of a column the value `new[i]`."""
-    return Lookup(name, pl.int_range(len(new), dtype=pl.Int32, eager=True), new)
 
 
 def _size(frame: Frame, chosen: pl.Series, per_patient: bool) -> int:

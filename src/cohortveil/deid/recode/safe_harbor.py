@@ -4,10 +4,10 @@ import datetime
 
 import polars as pl
 
-from cohortveil.data.cohort import Cohort, Field
-from cohortveil.data.levels import HIDDEN
+from cohortveil.data.cohort import Cohort
+from cohortveil.data.field import Field
 from cohortveil.data.parse.numbers import OLDEST
-from cohortveil.data.schema import ColumnType, Level
+from cohortveil.data.schema import HIDDEN, ColumnType, Level
 from cohortveil.errors import InputError
 
 _FINEST_LEVELS: dict[ColumnType, Level] = {"date": "year", "zip": "zip3"}

@@ -6,8 +6,7 @@ from dataclasses import replace
 import narwhals as nw
 
 from cohortveil.data.cohort import PATIENT
-from cohortveil.data.engine.operations import Frame, count
-from cohortveil.data.engine.polars import RECORDS, matched, pinned, scrambled, tallied, unmatched
+from cohortveil.data.engine import RECORDS, Frame, count, join, pinned, scrambled, tallied
 from cohortveil.deid.classes import CLASS
 from cohortveil.deid.criteria.combinations import combination_count, combinations, held_by_fewer
 from cohortveil.deid.risk.rows import ANALYSIS
@@ -34,19 +33,19 @@ def history_measures(frame: Frame, patients: int, linked: bool) -> Iterator[Meas
     unique = with_unique_history(histories)
     most = count(unique)
     alone = histories.group_by(CLASS).agg(nw.col(PATIENT).min(), nw.len().alias(RECORDS))
-    open_cases = unmatched(unique, alone.filter(nw.col(RECORDS) == 1).select(PATIENT), PATIENT)
+    open_cases = join(unique, alone.filter(nw.col(RECORDS) == 1).select(PATIENT), "anti", PATIENT)
     least = most - count(open_cases := pinned(open_cases))
     bounds = {"1": (least, least)}
     for size in (2, 3):
         # Whoever shares a whole history shares all its parts, so only the open cases matter.
-        wanted = matched(histories, open_cases, PATIENT).select(CLASS).unique()
-        histories = pinned(matched(histories, wanted, CLASS))
+        wanted = join(histories, open_cases, "semi", PATIENT).select(CLASS).unique()
+        histories = pinned(join(histories, wanted, "semi", CLASS))
         if least < most and combination_count(histories, size) > MOST_COMBINATIONS:
             bounds |= {str(known): (least, most) for known in range(size, 4)}
             break
         if least < most:
             found = held_by_fewer(combinations(histories, size), 2).select(PATIENT)
-            least = most - count(open_cases := pinned(unmatched(open_cases, found, PATIENT)))
+            least = most - count(open_cases := pinned(join(open_cases, found, "anti", PATIENT)))
         bounds[str(size)] = (least, least)
     for known, (low, high) in {**bounds, "all": (most, most)}.items():
         for metric, scale in (("singled_out_patients", 1), ("singled_out_share", 1 / patients)):

@@ -13,8 +13,7 @@ import numpy as np
 import polars as pl
 
 from cohortveil.data.cohort import PATIENT, Cohort
-from cohortveil.data.engine.operations import fetched
-from cohortveil.data.engine.polars import joined, paired, scrambled
+from cohortveil.data.engine import fetched, join, left_join, scrambled
 from cohortveil.data.schema import Source
 from cohortveil.deid.classes import CLASS, SIZE, class_table, classified, group_sizes
 from cohortveil.deid.criteria.linked import KEPT
@@ -52,7 +51,7 @@ def linkage_measures(
     values = {"targets": targets.height, "matches": claims}
     verified = dict.fromkeys(["correct_matches", "false_matches", "expected_correct"])
     if PATIENT in targets:
-        owners = joined(kept.select(PATIENT, CLASS), targets.select(PATIENT, _TARGET), PATIENT)
+        owners = left_join(kept.select(PATIENT, CLASS), targets.select(PATIENT, _TARGET), PATIENT)
         truth = fetched(owners.filter(~nw.col(_TARGET).is_null()).select(_TARGET, CLASS).unique())
         right = best.with_columns(chance=1 / size.sum().over(_TARGET)).join(truth, [_TARGET, CLASS])
         correct = int(right["claimed"].sum())
@@ -89,7 +88,7 @@ def _simulated(cohort: Cohort, settings: ReidentificationSettings) -> Cohort:
     patients = records.group_by(PATIENT).agg(nw.col(_DRAW).sum().alias(_TARGET))
     twin = nw.col(PATIENT).cum_count().over(_TARGET, order_by=PATIENT).cast(nw.Int64)
     patients = scrambled(patients.with_columns(nw.col(_TARGET) + twin * 2**33), _TARGET, [_TARGET])
-    sample = paired(records, patients.sort(_TARGET).head(settings.linkage_patients), PATIENT)
+    sample = join(records, patients.sort(_TARGET).head(settings.linkage_patients), "inner", PATIENT)
     table = fetched(sample).sort(_TARGET, _DRAW).filter(pl.col(PATIENT).is_first_distinct())
     random, columns = np.random.default_rng(0), [table[PATIENT]]
     for name in names:

@@ -8,8 +8,7 @@ from itertools import chain
 import narwhals as nw
 
 from cohortveil.data.cohort import PATIENT, Cohort
-from cohortveil.data.engine.operations import Frame, count
-from cohortveil.data.engine.polars import figures, tallied
+from cohortveil.data.engine import Frame, count, figures, tallied
 from cohortveil.data.schema import Source
 from cohortveil.deid.classes import CLASS, Sizes, classified, singled_out
 from cohortveil.deid.criteria.linked import KEPT

@@ -5,7 +5,8 @@ from pathlib import Path
 import polars as pl
 
 from cohortveil.data.coding import source_columns
-from cohortveil.data.cohort import Cohort, Field
+from cohortveil.data.cohort import Cohort
+from cohortveil.data.field import Field
 from cohortveil.data.levels import generalize
 from cohortveil.data.load import load_cohort
 from cohortveil.data.read.extract import open_extract

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from cohortveil.data.cohort import PATIENT, Cohort
-from cohortveil.data.engine.operations import Frame, fetched
-from cohortveil.data.engine.polars import RECORDS
+from cohortveil.data.engine import RECORDS, Frame, fetched
 from cohortveil.deid.classes import CLASS, SIZE, Sizes, class_table, group_sizes
 from cohortveil.deid.release import Release
 from cohortveil.deid.risk.outside import OUTSIDE, RELEASED, covering_labels

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 import narwhals as nw
 
 from cohortveil.data.cohort import LABEL, PATIENT
-from cohortveil.data.engine.operations import fetched
-from cohortveil.data.engine.polars import RECORDS
+from cohortveil.data.engine import RECORDS, fetched
 from cohortveil.deid.classes import SIZE, group_sizes
 from cohortveil.deid.criteria.linked import KEPT
 from cohortveil.deid.release import Release

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cohortveil.data.engine.operations import Frame
+from cohortveil.data.engine import Frame
 from cohortveil.deid.classes import Sizes
-from cohortveil.deid.criteria.distribution import Spread, distinct_values
+from cohortveil.deid.criteria.distribution import ClassCounts, distinct_values
 from cohortveil.deid.criteria.sensitive import Reference, entropy_l
 from cohortveil.deid.release import Release
 from cohortveil.deid.risk.rows import rows
@@ -18,15 +18,15 @@ def sensitive_measures(release: Release, frame: Frame, sizes: Sizes) -> Iterator
     per_patient = release.requirement.per_patient
     enforced = {each.column: each.closeness for each in release.requirement.protections}
     for name in release.cohort.named("sensitive"):
-        spread = Spread.of(frame, name, per_patient)
-        most = min(int(spread.value_counts.min()), sizes.smallest)
+        counts = ClassCounts.of(frame, name, per_patient)
+        most = min(int(counts.value_counts.min()), sizes.smallest)
         values = {
-            "distinct_l": distinct_values(frame, name, spread, per_patient, most).min(),
-            "entropy_l": entropy_l(spread).min(),
-            "homogeneous_classes": (spread.value_counts == 1).sum(),
+            "distinct_l": distinct_values(frame, name, counts, per_patient, most).min(),
+            "entropy_l": entropy_l(counts).min(),
+            "homogeneous_classes": (counts.value_counts == 1).sum(),
         }
         yield from rows(values, "sensitive", column=name)
         references = {each.distance: each for _, each in enforced.get(name, ())}
         for each in references.values() or [Reference.of(release.cohort, name, None, per_patient)]:
-            t = np.clip(each.distances(spread).max(), 0, 1)
+            t = np.clip(each.distances(counts).max(), 0, 1)
             yield from rows({"t": t}, "sensitive", column=name, distance=each.distance)

@@ -15,7 +15,7 @@ import polars as pl
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.data.cohort import Cohort
-from cohortveil.data.engine.polars import joined
+from cohortveil.data.engine import left_join
 from cohortveil.data.parse.values import in_natural_order, positions
 from cohortveil.deid.classes import CLASS
 from cohortveil.deid.criteria.requirement import Requirement
@@ -111,7 +111,7 @@ class _LocalSearch:
             merged = True
             while merged:
                 table = pl.DataFrame({CLASS: self._tuples.keys, "__group": self._groups.of})
-                grouped = joined(frame, table, CLASS).drop(CLASS).rename({"__group": CLASS})
+                grouped = left_join(frame, table, CLASS).drop(CLASS).rename({"__group": CLASS})
                 self._failing[:] = False
                 self._failing[requirement.failing(grouped)] = True
                 if limit > 1 and self._failing_records() <= budget:
@@ -137,7 +137,7 @@ class _LocalSearch:
             fields[ladder.name] = replace(field, values=values, level=level)
             codes[ladder.name] = positions(labels, values)
         table = pl.DataFrame({CLASS: self._tuples.keys, **codes})
-        frame = joined(self._tuples.frame.drop(*codes), table, CLASS)
+        frame = left_join(self._tuples.frame.drop(*codes), table, CLASS)
         return replace(cohort, frame=frame.select(cohort.frame.columns), fields=fields)
 
     def _in_parts(

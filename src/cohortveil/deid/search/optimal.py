@@ -17,10 +17,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cohortveil.arrays import FloatArray, IntArray
-from cohortveil.deid.criteria.distribution import Spread
+from cohortveil.deid.criteria.distribution import ClassCounts
 from cohortveil.deid.criteria.requirement import Protection
 from cohortveil.deid.loss import Scores, discernibility, loss
-from cohortveil.deid.search.refinement import ROW, Rows, refine, suppression_costs
+from cohortveil.deid.search.refinement import ROW, TupleRows, refine, suppression_costs
 from cohortveil.deid.search.space import Ladder, Tuples
 from cohortveil.deid.strategy import Objective
 
@@ -49,7 +49,7 @@ class Goal:
 @dataclass(frozen=True)
 class _Node:
     levels: Levels
-    rows: Rows
+    rows: TupleRows
     starts: IntArray
     suppressed: int
     costs: FloatArray
@@ -180,7 +180,7 @@ class GlobalSearch:
         costs[column] = suppressed + cost
         return _Node(levels, rows, starts, suppressed, costs)
 
-    def _suppression_costs(self, levels: Levels, rows: Rows) -> FloatArray:
+    def _suppression_costs(self, levels: Levels, rows: TupleRows) -> FloatArray:
         offsets = self._offsets + self._widths * (levels + self._open[len(levels) :])
         return suppression_costs(rows, self._atoms, self._costs, offsets)
 
@@ -213,8 +213,10 @@ class GlobalSearch:
             holds = np.ones(len(lengths), bool)
             sensitive = self._atoms[len(self._ladders) :]
             for protection, values in zip(self._goal.protections, sensitive, strict=True):
-                spread = Spread.summing(classes, values[node.rows["tuple"]], node.rows["length"])
-                holds &= protection.holds(spread, spread.value_counts)
+                counts = ClassCounts.summing(
+                    classes, values[node.rows["tuple"]], node.rows["length"]
+                )
+                holds &= protection.holds(counts, counts.value_counts)
             added = self._suppression_costs(node.levels, node.rows[~holds[classes]])
             node, lengths = replace(node, costs=node.costs + added), lengths[holds]
         suppressed = self._records - int(lengths.sum())
@@ -229,7 +231,7 @@ def _labels(ladder: Ladder, atoms: IntArray) -> Iterator[tuple[IntArray, FloatAr
         yield codes.astype(np.uint32)[atoms], by_label
 
 
-def _rows(tuples: Tuples) -> Rows:
+def _rows(tuples: Tuples) -> TupleRows:
     """One row for each entry of `people`. A tuple's records all count toward its first row."""
     rows = np.zeros(len(tuples.people), ROW)
     rows["tuple"] = np.repeat(np.arange(len(tuples.records)), np.diff(tuples.starts))

@@ -10,14 +10,14 @@ from cohortveil.kernels import kernel
 
 ROW = np.dtype([("tuple", np.uint32), ("length", np.int32), ("who", np.int32)])
 """A row stands for some records: a tuple like theirs, their number, and an entry of `people`."""
-Rows = np.ndarray[tuple[int, ...], np.dtype[np.void]]
+TupleRows = np.ndarray[tuple[int, ...], np.dtype[np.void]]
 
 _ONE = np.uint64(1)
 
 
 @kernel()
 def refine(
-    rows: Rows,
+    rows: TupleRows,
     starts: IntArray,
     codes: IntArray,
     costs: FloatArray,
@@ -25,7 +25,7 @@ def refine(
     k: int,
     allowance: int,
     seen: IntArray,
-) -> tuple[Rows, IntArray, Rows, int, float]:
+) -> tuple[TupleRows, IntArray, TupleRows, int, float]:
     """Split each class, `rows[starts[i]:starts[i + 1]]`, by `codes[tuple]`.
 
     Returns the rows and starts of the classes that reach k, the rows of the others, their number
@@ -97,7 +97,7 @@ def refine(
 
 @kernel()
 def suppression_costs(
-    rows: Rows, atoms: IntArray, costs: FloatArray, offsets: IntArray
+    rows: TupleRows, atoms: IntArray, costs: FloatArray, offsets: IntArray
 ) -> FloatArray:
     """For each column, what suppressing these rows adds to `costs[offsets[column] + atom]`."""
     added = np.zeros(len(offsets))

@@ -10,12 +10,21 @@ import polars as pl
 
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.data.cohort import PATIENT, Cohort
-from cohortveil.data.engine.operations import Frame, fetched, mapped
-from cohortveil.data.engine.polars import RECORDS, keyed, matched, pinned, tallied
+from cohortveil.data.engine import (
+    RECORDS,
+    Frame,
+    by_code,
+    fetched,
+    join,
+    keyed,
+    mapped,
+    pinned,
+    tallied,
+)
 from cohortveil.data.levels import ladder
 from cohortveil.data.schema import Level
 from cohortveil.deid.classes import CLASS, SIZE, class_table, group_sizes
-from cohortveil.deid.recode.recoder import Recoder, Step, by_code
+from cohortveil.deid.recode.recoder import Recoder, Step
 from cohortveil.deid.recode.safe_harbor import safe_level
 from cohortveil.errors import InputError
 
@@ -113,7 +122,7 @@ class Tuples:
             people = -np.minimum(records, k).astype(np.int32)
             return cls(frame, keys, atoms, records, np.arange(len(keys) + 1), people)
         small = group_sizes(frame, CLASS, per_patient).filter(nw.col(SIZE) < k)
-        named = fetched(matched(tallied(frame, CLASS, PATIENT), small, CLASS))
+        named = fetched(join(tallied(frame, CLASS, PATIENT), small, "semi", CLASS))
         named = named.select(CLASS, pl.col(PATIENT).rank("dense").cast(pl.Int32) - 1)
         listed = table.select(CLASS).join(named, CLASS, "left", maintain_order="left")
         starts = np.append(listed[CLASS].search_sorted(table[CLASS]), listed.height).astype(

@@ -38,9 +38,9 @@ class Assessment:
     """By default, the subgroups of `cohort`."""
     baseline: Sequence[Scored] = ()
     """The same splits without protection, against which the cost of protection is measured."""
-    looks: int = 1
+    comparisons: int = 1
     """How many membership verdicts the report holds."""
-    stand_in: bool = False
+    surrogate: bool = False
     check_shift: bool = False
 
     def findings(self) -> Findings:
@@ -60,7 +60,7 @@ class Assessment:
         with meter.stage("attribute"):
             probes = [trial.attribute for trial in self.trials]
             margin = limits.attribute_gain or GAIN_MARGIN
-            attribute = measure_attribute(attacked, probes, resampler, margin, self.looks)
+            attribute = measure_attribute(attacked, probes, resampler, margin, self.comparisons)
         costs = measure_costs([*(cost for it in self.trials for cost in it.costs), *meter.costs])
         return Findings.merged([utility, membership, extraction, copy, attribute, costs])
 
@@ -97,8 +97,8 @@ class Assessment:
             resampler=resampler,
             controls=check_controls(attacked, margins, self.study.study.seed),
             groups=subgroups(attacked, self.study.risk),
-            looks=self.looks,
-            stand_in=self.stand_in,
+            comparisons=self.comparisons,
+            surrogate=self.surrogate,
             check_shift=self.check_shift,
         )
 

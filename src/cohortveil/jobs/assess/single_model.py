@@ -12,7 +12,7 @@ from cohortveil.data.cohort import Cohort
 from cohortveil.findings import Findings
 from cohortveil.jobs.assess.assessment import Assessment
 from cohortveil.jobs.assess.trial import Trial, derived_seed, probe
-from cohortveil.jobs.execution.context import Extract
+from cohortveil.jobs.execution.context import JobInput
 from cohortveil.jobs.execution.cost import Meter
 from cohortveil.jobs.execution.workers import one_thread
 
@@ -22,7 +22,7 @@ _FEW_RECORDS, _SECONDS_WORTH_WORKERS = 50_000, 4
 
 @dataclass(frozen=True, eq=False)
 class SingleModel:
-    extract: Extract
+    job: JobInput
     cohort: Cohort
     scored: Scored
     predict: Predict | None
@@ -30,14 +30,14 @@ class SingleModel:
 
     def references(self, refit: Refit) -> list[Trial]:
         """Models that are each trained on half of all the patients, while this one is queried."""
-        study, cohort = self.extract.study, self.cohort
+        study, cohort = self.job.study, self.cohort
         seed = study.study.seed
         sides = halves(cohort.patient_count, models_for_audit(study.risk), seed)
         tasks = {
             index: partial(_fit_reference, cohort, side, refit, derived_seed(seed, index))
             for index, side in enumerate(sides)
         }
-        workers, fitted = self.extract.workers, {}
+        workers, fitted = self.job.workers, {}
         if len(cohort) <= _FEW_RECORDS and not (workers.count or workers.scheduler):
             with one_thread():
                 fitted[0] = tasks.pop(0)()
@@ -47,27 +47,27 @@ class SingleModel:
         return [fitted[index] for index in sorted(fitted)]
 
     def findings(
-        self, references: list[Trial], stand_in: bool = False, check_shift: bool = False
+        self, references: list[Trial], surrogate: bool = False, check_shift: bool = False
     ) -> Findings:
         costs = (*self._trial.costs, *(cost for it in references for cost in it.costs))
         assessment = Assessment(
-            self.extract.study,
+            self.job.study,
             self.cohort,
             np.ones(len(self.cohort), bool),
             [replace(self._trial, costs=costs)],
             [[it.scored for it in references]],
-            stand_in=stand_in,
+            surrogate=surrogate,
             check_shift=check_shift,
         )
-        self.extract.workers.progress("Attacking and resampling", 0, 1)
+        self.job.workers.progress("Attacking and resampling", 0, 1)
         with one_thread():
             findings = assessment.findings()
-        self.extract.workers.progress("Attacking and resampling", 1, 1)
+        self.job.workers.progress("Attacking and resampling", 1, 1)
         return findings
 
     @cached_property
     def _trial(self) -> Trial:
-        study, everyone = self.extract.study, np.ones(len(self.cohort), bool)
+        study, everyone = self.job.study, np.ones(len(self.cohort), bool)
         with one_thread():
             return probe(
                 self.cohort, everyone, self.scored, self.predict,

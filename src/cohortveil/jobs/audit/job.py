@@ -14,8 +14,8 @@ from cohortveil.jobs.assess.single_model import SingleModel
 from cohortveil.jobs.assess.training_record import measure_guarantee
 from cohortveil.jobs.assess.trial import Trial
 from cohortveil.jobs.audit.records import AuditInput
-from cohortveil.jobs.audit.subject import Subject, from_model, from_scores
-from cohortveil.jobs.execution.context import Extract, JobOutput
+from cohortveil.jobs.audit.subject import AuditedModel, from_model, from_scores
+from cohortveil.jobs.execution.context import JobInput, JobOutput
 from cohortveil.jobs.execution.cost import Meter
 from cohortveil.jobs.gate import gate, limit_row
 from cohortveil.jobs.train import refit
@@ -28,44 +28,44 @@ MODEL_NAME = "audited"
 
 _OWN_RECIPE = "The reference models were trained by the model's own recipe."
 _GUESSED_RECIPE = (
-    "The model does not record how it was trained, so the reference models are stand-ins: "
+    "The model does not record how it was trained, so the reference models are surrogates: "
     "XGBoost with its number of trees, depth and learning rate, and otherwise the defaults."
 )
 _NO_RECIPE = (
-    "The model's recipe could not be refitted, so the reference models are stand-ins: gradient "
+    "The model's recipe could not be refitted, so the reference models are surrogates: gradient "
     "boosting on the study's columns. An attacker who knows the recipe may find more."
 )
 
 
 def audit_model(
-    extract: Extract, member: str, model: Any, score: str | None, module: str | None
+    job: JobInput, member: str, model: Any, score: str | None, module: str | None
 ) -> JobOutput:
     """Exactly one of `model` and `score` is set."""
-    study, meter = extract.study, Meter()
+    study, meter = job.study, Meter()
     with meter.stage("scoring"):
-        records = AuditInput.of(extract, member, score)
+        records = AuditInput.of(job, member, score)
         members = records.members(member)
         if score is None:
-            subject = from_model(records, members, model, module)
+            audited = from_model(records, members, model, module)
         else:
-            subject = from_scores(records, members, score)
-    target = SingleModel(extract, subject.cohort, subject.scored, subject.predict, meter)
-    references, origin = _references(subject, target)
-    stand_in = origin != _OWN_RECIPE
-    findings = target.findings(references, stand_in, check_shift=True)
-    for doubt in _doubts(subject, study, member, findings, stand_in):
+            audited = from_scores(records, members, score)
+    target = SingleModel(job, audited.cohort, audited.scored, audited.predict, meter)
+    references, origin = _references(audited, target)
+    surrogate = origin != _OWN_RECIPE
+    findings = target.findings(references, surrogate, check_shift=True)
+    for doubt in _doubts(audited, study, member, findings, surrogate):
         findings = _unsettled(findings, *doubt)
-    if subject.guarantee:
-        findings = Findings.merged([findings, measure_guarantee(subject.guarantee)])
-    access = "scores" if subject.predict is None else "queries"
-    audited = {"kind": subject.kind, "access": access, "references": origin, "stand_in": stand_in}
-    notes = {"model": MODEL_NAME, "audited": audited, "inputs": list(subject.cohort.inputs)}
-    return JobOutput(_gated(findings.about(None, MODEL_NAME), subject, study), notes)
+    if audited.guarantee:
+        findings = Findings.merged([findings, measure_guarantee(audited.guarantee)])
+    access = "scores" if audited.predict is None else "queries"
+    about = {"kind": audited.kind, "access": access, "references": origin, "surrogate": surrogate}
+    notes = {"model": MODEL_NAME, "audited": about, "inputs": list(audited.cohort.inputs)}
+    return JobOutput(_gated(findings.about(None, MODEL_NAME), audited, study), notes)
 
 
-def _gated(findings: Findings, subject: Subject, study: Study) -> Findings:
+def _gated(findings: Findings, audited: AuditedModel, study: Study) -> Findings:
     """An epsilon for one record can't meet a limit that was set for whole patients."""
-    limits, by_record = study.limits, subject.guarantee and subject.guarantee.unit == "record"
+    limits, by_record = study.limits, audited.guarantee and audited.guarantee.unit == "record"
     if limits.epsilon is None or not by_record or study.study.unit == "record":
         return gate(findings, limits)
     fact = "its epsilon protects a record, and this study protects the patient."
@@ -74,18 +74,18 @@ def _gated(findings: Findings, subject: Subject, study: Study) -> Findings:
     return Findings.merged([gate(findings, others), Findings((failed,))])
 
 
-def _references(subject: Subject, target: SingleModel) -> tuple[list[Trial], str]:
+def _references(audited: AuditedModel, target: SingleModel) -> tuple[list[Trial], str]:
     """Reference models, and a sentence on where they come from."""
-    if subject.refit:
+    if audited.refit:
         # A recipe may need more than records and labels, or may fail on other patients.
         with suppress(InputError):
-            origin = _GUESSED_RECIPE if subject.guessed_recipe else _OWN_RECIPE
-            return target.references(subject.refit), origin
+            origin = _GUESSED_RECIPE if audited.guessed_recipe else _OWN_RECIPE
+            return target.references(audited.refit), origin
     return target.references(partial(refit, default_recipes()["plain"], "patient")), _NO_RECIPE
 
 
 def _doubts(
-    subject: Subject, study: Study, member: str, findings: Findings, stand_in: bool
+    audited: AuditedModel, study: Study, member: str, findings: Findings, surrogate: bool
 ) -> Iterator[tuple[tuple[str, ...], tuple[str, ...], str]]:
     """Reasons why verdicts can't stand: the analyses and outcomes concerned, and a summary."""
     if any(row.method == "model_free" and row.details.get("flagged") for row in findings.measures):
@@ -94,14 +94,14 @@ def _doubts(
             "model, so a difference between them may not be the model's doing."
         )
         yield ("attribute",), ("exposed", "not_detected"), summary
-    if undeclared := _undeclared(subject, study, member):
+    if undeclared := _undeclared(audited, study, member):
         summary = (
             f"The attack found nothing, but it could not use {undeclared:,} of the model's "
             "inputs, which are not listed under [columns]."
         )
-        blind = ("extraction", "attribute", *(["membership"] if stand_in else []))
+        blind = ("extraction", "attribute", *(["membership"] if surrogate else []))
         yield blind, ("not_detected",), summary
-    if not subject.guarantee and not _predicts_outcome(subject, study):
+    if not audited.guarantee and not _predicts_outcome(audited, study):
         summary = (
             "The attack found nothing, but these risks don't predict the outcome even for "
             "members: check the outcome's positive value, and the model's columns and their order."
@@ -109,17 +109,17 @@ def _doubts(
         yield ("membership", "attribute"), ("not_detected",), summary
 
 
-def _undeclared(subject: Subject, study: Study, member: str) -> int:
+def _undeclared(audited: AuditedModel, study: Study, member: str) -> int:
     """A pipeline may name the columns that it drops, so those that are no features don't count."""
     named = (*study.columns, *source_columns(study.columns), study.data.patient, member)
-    known = {header_key(name) for name in (*named, subject.cohort.outcome) if name}
-    return sum(header_key(name) not in known for name in subject.columns)
+    known = {header_key(name) for name in (*named, audited.cohort.outcome) if name}
+    return sum(header_key(name) not in known for name in audited.columns)
 
 
-def _predicts_outcome(subject: Subject, study: Study) -> bool:
-    trained = subject.cohort.take(subject.scored.members)
+def _predicts_outcome(audited: AuditedModel, study: Study) -> bool:
+    trained = audited.cohort.take(audited.scored.members)
     resampler = Resampler.draw(trained.patient_count, study.study.bootstrap, study.study.seed)
-    risks = subject.scored.risks[subject.scored.members]
+    risks = audited.scored.risks[audited.scored.members]
     return auroc(resampler, trained.patients, trained.labels, risks).interval()[0] > 0.5
 
 

@@ -10,14 +10,14 @@ import polars as pl
 from cohortveil.arrays import BoolArray, FloatArray
 from cohortveil.attacks.membership.splits import patient_membership
 from cohortveil.data.cohort import Cohort
-from cohortveil.data.engine.operations import fetched
+from cohortveil.data.engine import engine_of, fetched
 from cohortveil.data.load import load_cohort, read_table
-from cohortveil.data.read.extract import is_spark_frame, open_extract
+from cohortveil.data.read.extract import open_extract
 from cohortveil.data.read.table import LINE
 from cohortveil.data.schema import Outcome, Source
 from cohortveil.data.spelling import header_key, keys_of, present_text
 from cohortveil.errors import InputError
-from cohortveil.jobs.execution.context import Extract
+from cohortveil.jobs.execution.context import JobInput
 
 _MEMBERSHIP = {
     **dict.fromkeys(("1", "true", "t", "yes", "y", "train", "training", "member", "in"), True),
@@ -36,12 +36,12 @@ class AuditInput:
     outcome: Outcome
 
     @classmethod
-    def of(cls, extract: Extract, *not_features: str | None) -> "AuditInput":
-        study, cohort = extract.study, extract.cohort
-        source, data = study.data, extract.data
+    def of(cls, job: JobInput, *not_features: str | None) -> "AuditInput":
+        study, cohort = job.study, job.cohort
+        source, data = study.data, job.data
         if study.outcome is None:
             raise InputError("An audit needs an [outcome] table in the study file.")
-        if is_spark_frame(data) or (data is None and source.query):
+        if engine_of(data) == "spark" or (data is None and source.query):
             # A database or a cluster may give its rows in another order each time it is read.
             data = fetched(open_extract(source, None, data).frame).select(pl.exclude(f"^{LINE}.*$"))
             source = source.model_copy(update={"join": ()})

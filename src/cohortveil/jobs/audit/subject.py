@@ -25,7 +25,7 @@ _REPRODUCED = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class AuditedModel:
     kind: str
     cohort: Cohort
     """The records in the form that `predict` and `refit` take."""
@@ -38,11 +38,13 @@ class Subject:
     guarantee: Guarantee | None = None
 
 
-def from_scores(records: AuditInput, members: BoolArray, score: str) -> Subject:
-    return Subject("scores", records.cohort, Scored(members, records.scores(score)))
+def from_scores(records: AuditInput, members: BoolArray, score: str) -> AuditedModel:
+    return AuditedModel("scores", records.cohort, Scored(members, records.scores(score)))
 
 
-def from_model(records: AuditInput, members: BoolArray, model: Any, module: str | None) -> Subject:
+def from_model(
+    records: AuditInput, members: BoolArray, model: Any, module: str | None
+) -> AuditedModel:
     if isinstance(model, str | PathLike):
         model = Path(model).expanduser()
         if model.suffix.lower() == ".safetensors":
@@ -51,10 +53,10 @@ def from_model(records: AuditInput, members: BoolArray, model: Any, module: str 
             model = load_export(model) or model
     if isinstance(model, Model):
         return _from_own(records, members, model)
-    return _from_foreign(records, members, model)
+    return _from_external(records, members, model)
 
 
-def _from_own(records: AuditInput, members: BoolArray, model: Model) -> Subject:
+def _from_own(records: AuditInput, members: BoolArray, model: Model) -> AuditedModel:
     """It reads raw cells as `predict` does, whatever this study declares of them."""
     from cohortveil.learn.external.cells import Verbatim
 
@@ -72,7 +74,7 @@ def _from_own(records: AuditInput, members: BoolArray, model: Model) -> Subject:
 
     declared = {name: field.column.type for name, field in records.cohort.fields.items()}
     alike = all(declared.get(name) == column.type for name, column in model.columns.items())
-    return Subject(
+    return AuditedModel(
         "cohortveil",
         verbatim.cohort,
         Scored(members, predict(verbatim.cohort)),
@@ -83,35 +85,35 @@ def _from_own(records: AuditInput, members: BoolArray, model: Model) -> Subject:
     )
 
 
-def _from_foreign(records: AuditInput, members: BoolArray, model: Any) -> Subject:
+def _from_external(records: AuditInput, members: BoolArray, model: Any) -> AuditedModel:
     # These bring in pandas, of which an audit of scores has no need.
     from cohortveil.learn.external.adapt import adapt
     from cohortveil.learn.external.cells import Verbatim, read_cells
     from cohortveil.learn.external.model import Risks, checked_risks
 
-    foreign, cohort = adapt(model, records.outcome.positive), records.cohort
+    external, cohort = adapt(model, records.outcome.positive), records.cohort
     inputs = {name: cohort.fields[name].column for name in cohort.inputs}
-    columns = foreign.columns or tuple(source_columns(inputs))
-    cells = read_cells(foreign, columns, members, records.source, records.data, records.outcome)
+    columns = external.columns or tuple(source_columns(inputs))
+    cells = read_cells(external, columns, members, records.source, records.data, records.outcome)
     verbatim = Verbatim.of(cohort, cells)
 
     def answers(risks: Risks, queries: Cohort) -> FloatArray:
         return checked_risks(risks, verbatim.cells(queries))
 
-    def refit_foreign(training: Cohort, seed: int) -> Predict:
-        return partial(answers, foreign.refitted(verbatim.cells(training), training.labels, seed))
+    def refit_external(training: Cohort, seed: int) -> Predict:
+        return partial(answers, external.refitted(verbatim.cells(training), training.labels, seed))
 
-    scored = Scored(members, answers(foreign.risks, verbatim.cohort))
-    guessed = foreign.guessed_recipe
+    scored = Scored(members, answers(external.risks, verbatim.cohort))
+    guessed = external.guessed_recipe
     if guessed:
-        again = refit_foreign(verbatim.cohort.take(members), 0)(verbatim.cohort)
+        again = refit_external(verbatim.cohort.take(members), 0)(verbatim.cohort)
         guessed = bool(np.abs(again - scored.risks).mean() > _REPRODUCED)
-    return Subject(
-        foreign.kind,
+    return AuditedModel(
+        external.kind,
         verbatim.cohort,
         scored,
-        partial(answers, foreign.risks),
-        refit_foreign if foreign.refit else None,
+        partial(answers, external.risks),
+        refit_external if external.refit else None,
         guessed,
         columns,
     )

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Extract:
+class JobInput:
     study: Study
     data: Any
     """The path or frame that the user gave in place of the study's own, or None."""
@@ -38,13 +38,13 @@ class JobOutput:
     model: "Model | None" = None
 
 
-def open_extract(study: Study, data: Any, workers: Workers, engine: Any = "polars") -> Extract:
+def read_input(study: Study, data: Any, workers: Workers, engine: Any = "polars") -> JobInput:
     meter = Meter()
     workers.progress("Reading", 0, 1)
     with meter.stage("reading"):
         cohort = load_cohort(study.data, study.columns, study.outcome, data, engine)
     workers.progress("Reading", 1, 1)
-    return Extract(study, data, replace(cohort, synthetic=study.study.synthetic), meter, workers)
+    return JobInput(study, data, replace(cohort, synthetic=study.study.synthetic), meter, workers)
 
 
 def study_inputs(study: Study, data: Any) -> tuple[Path, ...]:

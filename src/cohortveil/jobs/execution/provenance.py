@@ -10,7 +10,7 @@ from typing import Any
 import psutil
 
 from cohortveil.data.inputs import fingerprint
-from cohortveil.jobs.execution.context import Extract
+from cohortveil.jobs.execution.context import JobInput
 from cohortveil.study.file import Study
 
 _LIBRARIES = (
@@ -18,8 +18,8 @@ _LIBRARIES = (
 )  # fmt: skip
 
 
-def provenance(command: str, extract: Extract) -> dict[str, Any]:
-    study, cohort = extract.study, extract.cohort
+def provenance(command: str, job: JobInput) -> dict[str, Any]:
+    study, cohort = job.study, job.cohort
     return {
         "command": command,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -28,7 +28,7 @@ def provenance(command: str, extract: Extract) -> dict[str, Any]:
         "unit": study.study.unit,
         "seed": study.study.seed,
         "input": {
-            "sha256": fingerprint(study.data, study.columns, extract.data, study.outcome),
+            "sha256": fingerprint(study.data, study.columns, job.data, study.outcome),
             "records": len(cohort),
             "patients": cohort.patient_count,
             "dropped_records": cohort.dropped_records,

@@ -17,7 +17,7 @@ from pydantic import ValidationError, model_validator
 from cohortveil.data.schema import Source
 from cohortveil.errors import InputError
 from cohortveil.learn.families.pytorch import TorchModel
-from cohortveil.learn.families.trees import Forest
+from cohortveil.learn.families.trees import TreeEnsemble
 from cohortveil.learn.features.layout import MatrixLayout
 from cohortveil.learn.model import Input, Model, Scorer
 from cohortveil.learn.onnx_runtime import Export, open_session
@@ -129,9 +129,9 @@ def _scorer(recipe: Recipe, layout: MatrixLayout, tensors: dict[str, Any]) -> Sc
     if recipe.kind == "torch":
         return TorchModel(recipe, tensors)
     if recipe.grows_trees:
-        forest = Forest(**tensors)
-        forest.check(len(layout.ordinal_parts))
-        return forest
+        ensemble = TreeEnsemble(**tensors)
+        ensemble.check(len(layout.ordinal_parts))
+        return ensemble
     depths = range(len(tensors) // 2)
     network = Network(tuple(Layer(tensors[f"{i}.weights"], tensors[f"{i}.bias"]) for i in depths))
     network.check(layout.width)
@@ -173,7 +173,7 @@ def _with_trusted_module(recipe: Recipe, module: Any) -> Recipe:
 def _tensors(scorer: Scorer) -> dict[str, Any]:
     if isinstance(scorer, TorchModel):
         return dict(scorer.state)
-    if isinstance(scorer, Forest):
+    if isinstance(scorer, TreeEnsemble):
         return dataclasses.asdict(scorer)
     assert isinstance(scorer, Network)
     return {

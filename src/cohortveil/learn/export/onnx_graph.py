@@ -12,8 +12,8 @@ import numpy as np
 
 from cohortveil.errors import InputError, import_extra
 from cohortveil.learn.export.model_file import METADATA_KEY, describe
-from cohortveil.learn.families.trees import Forest
-from cohortveil.learn.features.layout import Curve, Vocabulary
+from cohortveil.learn.families.trees import TreeEnsemble
+from cohortveil.learn.features.layout import QuantileTransform, Vocabulary
 from cohortveil.learn.model import Model
 from cohortveil.learn.onnx_runtime import input_name
 from cohortveil.learn.recipe import Recipe
@@ -33,8 +33,8 @@ def check_exportable(recipe: Recipe) -> None:
 
 def write_onnx(model: Model, stream: BinaryIO) -> None:
     description, graph = describe(model), _Graph()
-    if isinstance(model.scorer, Forest):
-        logits = _forest(graph, model, model.scorer)
+    if isinstance(model.scorer, TreeEnsemble):
+        logits = _ensemble(graph, model, model.scorer)
     else:
         assert isinstance(model.scorer, Network)
         logits = _network(graph, model, model.scorer)
@@ -53,9 +53,9 @@ class _Graph:
         self._constants: list[Any] = []
         self._names = (f"cohortveil/{number}" for number in itertools.count())
 
-    def input(self, part: Curve | Vocabulary) -> str:
+    def input(self, part: QuantileTransform | Vocabulary) -> str:
         types, name = self.onnx.TensorProto, input_name(part)
-        element = types.DOUBLE if isinstance(part, Curve) else types.STRING
+        element = types.DOUBLE if isinstance(part, QuantileTransform) else types.STRING
         self._inputs.append(self.onnx.helper.make_tensor_value_info(name, element, ["records"]))
         return name
 
@@ -84,10 +84,10 @@ class _Graph:
         return name
 
 
-def _number(graph: _Graph, model: Model, curve: Curve) -> tuple[str, str]:
+def _number(graph: _Graph, model: Model, transform: QuantileTransform) -> tuple[str, str]:
     """The number as a column within its declared range, and where it is blank."""
-    numbers = graph.add("Unsqueeze", graph.input(curve), [1])
-    limits = model.inputs[curve.column].column.range
+    numbers = graph.add("Unsqueeze", graph.input(transform), [1])
+    limits = model.inputs[transform.column].column.range
     return graph.add("Clip", numbers, *limits) if limits else numbers, graph.add("IsNaN", numbers)
 
 
@@ -107,17 +107,19 @@ def _position(graph: _Graph, vocabulary: Vocabulary) -> str:
 def _network(graph: _Graph, model: Model, network: Network) -> str:
     weights, bias = network.layers[0]
     total: Any = bias
-    for curve in model.layout.curves:
-        rows, weights = np.split(weights, [len(curve.blank)])
-        numbers, blank = _number(graph, model, curve)
+    for transform in model.layout.transforms:
+        rows, weights = np.split(weights, [len(transform.blank)])
+        numbers, blank = _number(graph, model, transform)
         # A piecewise linear function is a sum of ramps, one between each pair of knots.
-        knots = np.array([*curve.knots, 2 * abs(curve.knots[-1]) + 1])
-        heights = np.reshape(curve.heights, (len(rows), len(curve.knots))).T @ rows
+        knots = np.array([*transform.knots, 2 * abs(transform.knots[-1]) + 1])
+        heights = np.reshape(transform.heights, (len(rows), len(transform.knots))).T @ rows
         slopes = np.diff(heights, axis=0, append=heights[-1:]) / np.diff(knots)[:, None]
         ramps = graph.add("Min", graph.add("Max", numbers, knots[:-1]), knots[1:])
         risen = graph.add("MatMul", graph.add("Sub", ramps, knots[:-1]), slopes)
         known = graph.add("Add", risen, heights[0])
-        total = graph.add("Add", total, graph.add("Where", blank, np.dot(curve.blank, rows), known))
+        total = graph.add(
+            "Add", total, graph.add("Where", blank, np.dot(transform.blank, rows), known)
+        )
     for vocabulary in model.layout.vocabularies:
         rows, weights = np.split(weights, [len(vocabulary.keys)])
         table = np.vstack([np.array(vocabulary.heights)[:, None] * rows, np.zeros(len(bias))])
@@ -127,19 +129,19 @@ def _network(graph: _Graph, model: Model, network: Network) -> str:
     return str(total)
 
 
-def _forest(graph: _Graph, model: Model, forest: Forest) -> str:
+def _ensemble(graph: _Graph, model: Model, ensemble: TreeEnsemble) -> str:
     columns, types = [], graph.onnx.TensorProto
     for part in model.layout.ordinal_parts:
-        if isinstance(part, Curve):
+        if isinstance(part, QuantileTransform):
             numbers, blank = _number(graph, model, part)
             columns.append(graph.add("Where", blank, np.nan, numbers))
         else:
             ranks = np.append(np.arange(len(part.keys)), np.nan)[:, None]
             columns.append(graph.add("Gather", ranks, _position(graph, part)))
-    nodes = np.arange(len(forest.values))
-    trees = np.searchsorted(forest.roots, nodes, side="right") - 1
-    first, is_leaf = forest.roots[trees].astype(np.int64), forest.children[:, 0] == nodes
-    children = np.where(is_leaf[:, None], 0, forest.children - first[:, None])
+    nodes = np.arange(len(ensemble.values))
+    trees = np.searchsorted(ensemble.roots, nodes, side="right") - 1
+    first, is_leaf = ensemble.roots[trees].astype(np.int64), ensemble.children[:, 0] == nodes
+    children = np.where(is_leaf[:, None], 0, ensemble.children - first[:, None])
     logits = graph.add(
         "TreeEnsembleRegressor",
         graph.add("Cast", graph.add("Concat", *columns, axis=1), to=types.FLOAT),
@@ -147,15 +149,15 @@ def _forest(graph: _Graph, model: Model, forest: Forest) -> str:
         n_targets=1,
         nodes_treeids=trees.tolist(),
         nodes_nodeids=(nodes - first).tolist(),
-        nodes_featureids=forest.features.tolist(),
+        nodes_featureids=ensemble.features.tolist(),
         nodes_modes=np.where(is_leaf, "LEAF", "BRANCH_LEQ").tolist(),
-        nodes_values=forest.thresholds.tolist(),
-        nodes_missing_value_tracks_true=(~forest.blank_goes_right).astype(int).tolist(),
+        nodes_values=ensemble.thresholds.tolist(),
+        nodes_missing_value_tracks_true=(~ensemble.blank_goes_right).astype(int).tolist(),
         nodes_truenodeids=children[:, 0].tolist(),
         nodes_falsenodeids=children[:, 1].tolist(),
         target_treeids=trees[is_leaf].tolist(),
         target_nodeids=(nodes - first)[is_leaf].tolist(),
         target_ids=[0] * int(is_leaf.sum()),
-        target_weights=forest.values[is_leaf].tolist(),
+        target_weights=ensemble.values[is_leaf].tolist(),
     )
     return graph.add("Cast", logits, to=types.DOUBLE)

@@ -7,13 +7,13 @@ from typing import Any
 from cohortveil.errors import InputError, import_extra
 from cohortveil.learn.external.boosters import from_xgboost
 from cohortveil.learn.external.estimators import from_estimator
-from cohortveil.learn.external.model import Foreign
+from cohortveil.learn.external.model import ExternalModel
 from cohortveil.learn.external.networks import from_onnx, from_torch
 
 _PICKLES = (".pkl", ".pickle", ".joblib", ".sav", ".pt", ".pth")
 
 
-def adapt(model: Any, positive: Sequence[str]) -> Foreign:
+def adapt(model: Any, positive: Sequence[str]) -> ExternalModel:
     """`positive` holds the outcome's positive values, for a model whose classes are those."""
     if isinstance(model, Path):
         return _from_file(model, positive)
@@ -31,10 +31,10 @@ def adapt(model: Any, positive: Sequence[str]) -> Foreign:
             "The model must be a fitted scikit-learn or XGBoost model, a torch module, "
             "a function from a data frame to probabilities, or the path of a model file."
         )
-    return Foreign("function", predict)
+    return ExternalModel("function", predict)
 
 
-def _from_file(path: Path, positive: Sequence[str]) -> Foreign:
+def _from_file(path: Path, positive: Sequence[str]) -> ExternalModel:
     if not path.is_file():
         raise InputError(f"The model file {path} does not exist.")
     suffix = path.suffix.lower()

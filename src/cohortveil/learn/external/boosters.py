@@ -10,12 +10,12 @@ import numpy as np
 
 from cohortveil.arrays import BoolArray
 from cohortveil.errors import InputError, import_extra
-from cohortveil.learn.external.model import Foreign, Risks, as_numbers, require_numbers
+from cohortveil.learn.external.model import ExternalModel, Risks, as_numbers, require_numbers
 
 _OBJECTIVES = ("binary:logistic", "reg:logistic")
 
 
-def from_xgboost(model: Any) -> Foreign:
+def from_xgboost(model: Any) -> ExternalModel:
     xgboost = import_extra("xgboost", "xgboost")
     if isinstance(model, xgboost.Booster):
         booster, missing = model, np.nan
@@ -66,7 +66,7 @@ def from_xgboost(model: Any) -> Foreign:
             fresh.update(training, step)
         return partial(risks, fresh)
 
-    return Foreign(
+    return ExternalModel(
         "XGBoost",
         partial(risks, booster),
         columns=tuple(names) if names else None,

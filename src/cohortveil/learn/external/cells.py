@@ -17,14 +17,14 @@ import polars as pl
 
 from cohortveil.arrays import BoolArray, IntArray
 from cohortveil.data.cohort import Cohort
-from cohortveil.data.engine.operations import fetched
+from cohortveil.data.engine import fetched
 from cohortveil.data.read.extract import open_extract
 from cohortveil.data.read.table import LINE
 from cohortveil.data.records import with_labels, with_patients
 from cohortveil.data.schema import Outcome, Source
 from cohortveil.data.spelling import header_key
 from cohortveil.errors import InputError
-from cohortveil.learn.external.model import ENCODING_ADVICE, Foreign, spelled
+from cohortveil.learn.external.model import ENCODING_ADVICE, ExternalModel, spelled
 
 ROW = "__row"
 _MOST_UNKNOWN = 0.05
@@ -69,7 +69,7 @@ class Verbatim:
 
 
 def read_cells(
-    model: Foreign,
+    model: ExternalModel,
     columns: Sequence[str],
     members: BoolArray,
     source: Source,

@@ -18,10 +18,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from cohortveil.arrays import BoolArray
 from cohortveil.errors import InputError
-from cohortveil.learn.external.model import Foreign, Risks, as_numbers, positive_classes
+from cohortveil.learn.external.model import ExternalModel, Risks, as_numbers, positive_classes
 
 
-def from_estimator(estimator: Any, positive: Sequence[str]) -> Foreign:
+def from_estimator(estimator: Any, positive: Sequence[str]) -> ExternalModel:
     """`positive` holds the outcome's positive values, for a model whose classes are those."""
     # A search's recipe is the settings that it chose.
     estimator = getattr(estimator, "best_estimator_", estimator)
@@ -57,7 +57,7 @@ def from_estimator(estimator: Any, positive: Sequence[str]) -> Foreign:
 
     # A frozen part would carry what it learned from the members into every reference model.
     frozen = any(isinstance(part, FrozenEstimator) for part in _parts(estimator))
-    return Foreign(
+    return ExternalModel(
         "scikit-learn",
         partial(risks, estimator),
         columns=None if names is None else tuple(names),

@@ -20,7 +20,7 @@ ENCODING_ADVICE = (
 
 
 @dataclass(frozen=True, eq=False)
-class Foreign:
+class ExternalModel:
     kind: str
     risks: Risks
     columns: tuple[str, ...] | None = None

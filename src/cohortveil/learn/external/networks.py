@@ -11,7 +11,7 @@ from scipy.special import expit, softmax
 
 from cohortveil.arrays import FloatArray
 from cohortveil.errors import InputError, import_extra
-from cohortveil.learn.external.model import Foreign, as_numbers, positive_classes
+from cohortveil.learn.external.model import ExternalModel, as_numbers, positive_classes
 from cohortveil.learn.onnx_runtime import open_session
 
 _BATCH = 8192
@@ -44,7 +44,7 @@ class _Probabilities:
         return np.clip(outputs[:, -1], 0, 1)
 
 
-def from_torch(module: Any) -> Foreign:
+def from_torch(module: Any) -> ExternalModel:
     torch = import_extra("torch", "torch")
     module = copy.deepcopy(module).eval()
     weights = next(module.parameters(), torch.zeros(0))
@@ -56,10 +56,10 @@ def from_torch(module: Any) -> Foreign:
             outputs = torch.cat([module(batch).cpu() for batch in inputs.split(_BATCH)])
         return probabilities(outputs.double().numpy())
 
-    return Foreign("PyTorch", risks)
+    return ExternalModel("PyTorch", risks)
 
 
-def from_onnx(path: Path, positive: Sequence[str]) -> Foreign:
+def from_onnx(path: Path, positive: Sequence[str]) -> ExternalModel:
     session = open_session(path)
     inputs = session.get_inputs()
     output = session.get_outputs()[-1].name  # converters put the label before the probabilities
@@ -85,8 +85,8 @@ def from_onnx(path: Path, positive: Sequence[str]) -> Foreign:
         return probabilities(answers)
 
     if one_matrix:
-        return Foreign("ONNX", risks)
-    return Foreign(
+        return ExternalModel("ONNX", risks)
+    return ExternalModel(
         "ONNX",
         risks,
         columns=tuple(each.name for each in inputs),

@@ -8,7 +8,7 @@ import numpy as np
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.errors import import_extra
-from cohortveil.learn.families.trees import Forest
+from cohortveil.learn.families.trees import TreeEnsemble
 from cohortveil.learn.recipe import Recipe
 from cohortveil.privacy.noise import Randomness
 
@@ -16,15 +16,15 @@ _EARLY_STOPPING_FROM = 1_000
 _VALIDATION_SHARE = 0.1
 
 
-def train_forest(
+def train_ensemble(
     matrix: FloatArray,
     labels: BoolArray,
     patients: IntArray,
     recipe: Recipe,
     randomness: Randomness,
-) -> Forest:
+) -> TreeEnsemble:
     if labels.all() or not labels.any() or np.isnan(matrix).all():
-        return Forest.constant(math.log((labels.sum() + 0.5) / ((~labels).sum() + 0.5)))
+        return TreeEnsemble.constant(math.log((labels.sum() + 0.5) / ((~labels).sum() + 0.5)))
     if recipe.kind == "xgboost":
         return from_xgboost(_fit_xgboost(matrix, labels, recipe, randomness))
     return from_scikit_learn(_fit_scikit_learn(matrix, labels, patients, recipe, randomness))
@@ -63,10 +63,10 @@ def _fit_scikit_learn(
     return classifier.fit(matrix, labels)
 
 
-def from_scikit_learn(classifier: Any) -> Forest:
+def from_scikit_learn(classifier: Any) -> TreeEnsemble:
     """scikit-learn has no public view of these trees. A test holds this to its predictions."""
     trees = [
-        Forest.tree(
+        TreeEnsemble.tree(
             nodes["feature_idx"],
             nodes["num_threshold"],
             nodes["missing_go_to_left"].astype(bool),
@@ -76,7 +76,9 @@ def from_scikit_learn(classifier: Any) -> Forest:
         )
         for nodes in (predictor.nodes for (predictor,) in classifier._predictors)
     ]
-    return Forest.joined([Forest.constant(classifier._baseline_prediction.item()), *trees])
+    return TreeEnsemble.joined(
+        [TreeEnsemble.constant(classifier._baseline_prediction.item()), *trees]
+    )
 
 
 def _fit_xgboost(
@@ -93,16 +95,16 @@ def _fit_xgboost(
     return classifier.fit(matrix, labels)
 
 
-def from_xgboost(classifier: Any) -> Forest:
+def from_xgboost(classifier: Any) -> TreeEnsemble:
     learner = json.loads(classifier.get_booster().save_raw("json"))["learner"]
     base_risk = float(learner["learner_model_param"]["base_score"].strip("[]"))
-    trees = [Forest.constant(math.log(base_risk / (1 - base_risk)))]
+    trees = [TreeEnsemble.constant(math.log(base_risk / (1 - base_risk)))]
     for tree in learner["gradient_booster"]["model"]["trees"]:
         # A leaf keeps its value where a split keeps its threshold, and ties go right.
         conditions = np.array(tree["split_conditions"], np.float32)
         children = np.column_stack([tree["left_children"], tree["right_children"]])
         trees.append(
-            Forest.tree(
+            TreeEnsemble.tree(
                 np.array(tree["split_indices"]),
                 np.nextafter(conditions, -np.inf),
                 np.array(tree["default_left"], bool),
@@ -111,7 +113,7 @@ def from_xgboost(classifier: Any) -> Forest:
                 conditions,
             )
         )
-    return Forest.joined(trees)
+    return TreeEnsemble.joined(trees)
 
 
 def _given(**options: float | None) -> dict[str, float]:

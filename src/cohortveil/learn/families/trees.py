@@ -12,7 +12,7 @@ _ROWS_AT_ONCE = 64
 
 
 @dataclass(frozen=True, eq=False)
-class Forest:
+class TreeEnsemble:
     """The nodes of all trees. A logit is the sum of the leaves that a record reaches.
 
     A record goes right if its feature is above the threshold. A leaf is its own two children.
@@ -35,7 +35,7 @@ class Forest:
         children: IntArray,
         is_leaf: BoolArray,
         values: FloatArray,
-    ) -> "Forest":
+    ) -> "TreeEnsemble":
         """One tree whose root is node 0. Inputs are float32, so thresholds are rounded down."""
         children = np.where(is_leaf[:, None], np.arange(len(is_leaf))[:, None], children)
         level: IntArray = np.zeros(1, np.int64)
@@ -55,14 +55,14 @@ class Forest:
         )
 
     @classmethod
-    def constant(cls, logit: float) -> "Forest":
+    def constant(cls, logit: float) -> "TreeEnsemble":
         zero, true = np.zeros(1, np.int64), np.ones(1, bool)
         return cls.tree(
             zero, np.zeros(1), true, np.zeros((1, 2), np.int64), true, np.full(1, logit)
         )
 
     @classmethod
-    def joined(cls, trees: Sequence["Forest"]) -> "Forest":
+    def joined(cls, trees: Sequence["TreeEnsemble"]) -> "TreeEnsemble":
         roots = np.cumsum([0, *(len(tree.values) for tree in trees[:-1])]).astype(np.uint32)
         return cls(
             roots,

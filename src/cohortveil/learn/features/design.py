@@ -35,12 +35,12 @@ class Design:
     def width(self) -> int:
         return int(self.dense.shape[1] + self.sparse.shape[1])
 
-    def rows(self, begin: int, end: int) -> "Rows":
+    def rows(self, begin: int, end: int) -> "DesignRows":
         row_starts, columns, values = self.entries
         dense = np.ascontiguousarray(self.dense[begin:end], np.float32)
-        return Rows(dense, (row_starts[begin : end + 1], columns, values), self.width)
+        return DesignRows(dense, (row_starts[begin : end + 1], columns, values), self.width)
 
-    def pieces(self, most_rows: int) -> Iterator["Rows"]:
+    def pieces(self, most_rows: int) -> Iterator["DesignRows"]:
         return (self.rows(start, start + most_rows) for start in range(0, len(self), most_rows))
 
     @cached_property
@@ -53,7 +53,7 @@ class Design:
         )
 
 
-class Rows(NamedTuple):
+class DesignRows(NamedTuple):
     """Some rows of a design, as the kernels take them."""
 
     dense: FloatArray
@@ -76,7 +76,7 @@ class Rows(NamedTuple):
 class Block(NamedTuple):
     """The records of some whole units, and where among them each unit starts."""
 
-    rows: Rows
+    rows: DesignRows
     labels: FloatArray
     starts: IntArray
 
@@ -126,7 +126,7 @@ class Examples:
                 dense, entries, labels = _gathered(
                     batch[first:last], self.starts, design.dense, design.entries, self.labels
                 )
-                rows = Rows(dense, entries, design.width)
+                rows = DesignRows(dense, entries, design.width)
             yield Block(
                 rows,
                 labels,

@@ -1,4 +1,4 @@
-"""A network's features, chosen from a census. Nothing here looks at the data in any other way.
+"""A network's features, chosen from a histograms. Nothing here looks at the data in any other way.
 
 Clipping charges every feature for the norm of all, so features are bounded and centred, and a
 category that most records have gets no indicator.
@@ -13,19 +13,14 @@ import polars as pl
 from scipy import special
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
-from cohortveil.data.cohort import Cohort, Field
+from cohortveil.data.cohort import Cohort
+from cohortveil.data.field import Field
+from cohortveil.data.levels import category_keys, code_groupings, numbers_of
 from cohortveil.data.parse.values import Conventions, canonical
 from cohortveil.data.spelling import as_text, keys_of
-from cohortveil.learn.features.layout import (
-    Curve,
-    MatrixLayout,
-    Vocabulary,
-    category_keys,
-    code_groupings,
-    numbers_of,
-)
+from cohortveil.learn.features.layout import MatrixLayout, QuantileTransform, Vocabulary
 from cohortveil.privacy.guarantee import Mechanism
-from cohortveil.privacy.histograms import Census, Distribution, Sample, Tally
+from cohortveil.privacy.histograms import Distribution, NoisyHistograms, Sample, Tally
 from cohortveil.privacy.noise import Randomness
 
 _KNOT_RANKS = special.ndtr(np.linspace(-2.5, 2.5, 15))
@@ -74,32 +69,34 @@ def learn_encoding(
     levels = _LEVEL_WEIGHTS[: None if not noise else 3 if scarce else 4]
     weight = _VOCABULARY_WEIGHT * vocabularies + sum(levels) * (len(numbers) - len(groupings))
     summary_weight = max(0.5, weight / 30)
-    census = Census(noise, weight + 2 * summary_weight, randomness)
+    histograms = NoisyHistograms(noise, weight + 2 * summary_weight, randomness)
 
-    parts: list[Curve | Vocabulary] = []
+    parts: list[QuantileTransform | Vocabulary] = []
     shares, energy = [], 1.0
     for name, values in numbers.items():
         field, codes = cohort.fields[name], cohort.codes(name)
         if values is None:
             for grouping in groupings[name]:
                 tally = sample.tally(category_keys(field, grouping), codes)
-                named = _named(field, grouping, tally, census, delta / vocabularies)
+                named = _named(field, grouping, tally, histograms, delta / vocabularies)
                 vocabulary, its_shares = _vocabulary(name, grouping, named, units, bool(noise))
                 parts.append(vocabulary)
                 shares.append(its_shares)
                 energy += float(its_shares @ np.square(vocabulary.heights))
         else:
             counts = np.bincount(codes[sample.firsts], minlength=len(values))
-            distribution = census.distribution(values, counts, levels)
-            curve, its_energy = _curve(name, field, distribution, census.deviation(), units)
-            parts.append(curve)
+            distribution = histograms.distribution(values, counts, levels)
+            transform, its_energy = _quantile_transform(
+                name, field, distribution, histograms.deviation(), units
+            )
+            parts.append(transform)
             energy += its_energy
     return Encoding(
         MatrixLayout(parts=tuple(parts)),
         tuple(shares),
         energy,
-        _positive_rate(cohort.labels[sample.firsts], census, summary_weight),
-        *_records_per_unit(sample.sizes, census, summary_weight),
+        _positive_rate(cohort.labels[sample.firsts], histograms, summary_weight),
+        *_records_per_unit(sample.sizes, histograms, summary_weight),
     )
 
 
@@ -108,13 +105,15 @@ def _groupings(field: Field, private: bool) -> tuple[str | None, ...]:
     return (None, *(level for level in code_groupings(field) if not private or level != "block"))
 
 
-def _named(field: Field, grouping: str | None, tally: Tally, census: Census, delta: float) -> Tally:
+def _named(
+    field: Field, grouping: str | None, tally: Tally, histograms: NoisyHistograms, delta: float
+) -> Tally:
     if field.column.values and grouping is None and field.level is None:
         written = as_text(pl.Series(field.column.values))
         labels = canonical(written, field.column.type, Conventions()).fill_null(written)
         declared = [*keys_of(labels), None]
-        return census.declared(tally, list(dict.fromkeys(declared)), _VOCABULARY_WEIGHT)
-    return census.frequent(tally, delta, _VOCABULARY_WEIGHT)
+        return histograms.declared(tally, list(dict.fromkeys(declared)), _VOCABULARY_WEIGHT)
+    return histograms.frequent(tally, delta, _VOCABULARY_WEIGHT)
 
 
 def _vocabulary(
@@ -136,10 +135,10 @@ def _vocabulary(
     return vocabulary, shares
 
 
-def _curve(
+def _quantile_transform(
     name: str, field: Field, distribution: Distribution, deviation: float, total: int
-) -> tuple[Curve, float]:
-    """The curve, and a record's mean squared features."""
+) -> tuple[QuantileTransform, float]:
+    """The transform, and a record's mean squared features."""
     points, counts = _with_tails(distribution, field, deviation, total)
     blank_share = min(distribution.blanks / total, 1.0)
     knots, features = np.zeros(1), []
@@ -160,9 +159,9 @@ def _curve(
         blank.append(_BLANK_SCALE * (1 - blank_share))
         squares += total * _BLANK_SCALE**2 * blank_share * (1 - blank_share)
     heights = [feature.astype(np.float32).tolist() for feature in features]
-    return Curve(column=name, knots=knots.tolist(), heights=heights, blank=blank), float(
-        squares / total
-    )
+    return QuantileTransform(
+        column=name, knots=knots.tolist(), heights=heights, blank=blank
+    ), float(squares / total)
 
 
 def _with_tails(
@@ -197,18 +196,20 @@ def _shapes(
         yield _BEND_SCALE / math.sqrt(2) * (square - scores * mean(scores**3) / mean(scores**2))
 
 
-def _positive_rate(labels: BoolArray, census: Census, weight: float) -> float:
-    negatives, positives = census.noisy(np.bincount(labels, minlength=2), weight)
-    doubt = 1 + census.deviation(weight) / 2
+def _positive_rate(labels: BoolArray, histograms: NoisyHistograms, weight: float) -> float:
+    negatives, positives = histograms.noisy(np.bincount(labels, minlength=2), weight)
+    doubt = 1 + histograms.deviation(weight) / 2
     positives = np.clip((len(labels) + positives - negatives) / 2, 0, len(labels))
     return float((positives + doubt) / (len(labels) + 2 * doubt))
 
 
-def _records_per_unit(sizes: IntArray, census: Census, weight: float) -> tuple[float, float]:
+def _records_per_unit(
+    sizes: IntArray, histograms: NoisyHistograms, weight: float
+) -> tuple[float, float]:
     """The mean, and the 95th percentile."""
     cells = np.searchsorted(_SIZE_EDGES, sizes, side="right") - 1
-    counts = census.noisy(np.bincount(cells, minlength=len(_SIZE_EDGES)), weight)
-    deviation = census.deviation(weight)
+    counts = histograms.noisy(np.bincount(cells, minlength=len(_SIZE_EDGES)), weight)
+    deviation = histograms.deviation(weight)
     # A false count of a large size would swamp the mean, so only the run around the mode counts.
     runs = np.cumsum(counts <= 1.5 * deviation)
     counts = np.where((runs == runs[counts.argmax()]) & (counts > 1.5 * deviation), counts, 0)

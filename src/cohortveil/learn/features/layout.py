@@ -4,49 +4,20 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import numpy as np
-import polars as pl
 from pydantic import model_validator
 from scipy import sparse
 
 from cohortveil.arrays import FloatArray, IntArray
-from cohortveil.data.cohort import Cohort, Field
-from cohortveil.data.levels import generalize
-from cohortveil.data.spelling import keys_of
+from cohortveil.data.cohort import Cohort
+from cohortveil.data.field import Field
+from cohortveil.data.levels import category_keys, code_groupings, numbers_of
 from cohortveil.settings import Settings
 
-LARGEST_NUMBER = 1e30
-"""Larger numbers, infinity among them, count as this, which float32 still holds."""
 
-_COARSER_CODE_LEVELS = {
-    None: ("category", "block", "chapter"),
-    "category": ("block", "chapter"),
-    "block": ("chapter",),
-}
-
-
-def numbers_of(field: Field) -> FloatArray | None:
-    """Each value as a finite number within the declared range, or NaN. None for categories."""
-    if field.numbers is None:
-        return None
-    return np.clip(field.numbers, *(field.column.range or (-LARGEST_NUMBER, LARGEST_NUMBER)))
-
-
-def code_groupings(field: Field) -> tuple[str, ...]:
-    """The coarser levels of a diagnosis code, through which rare codes share their evidence."""
-    if not field.column.type.startswith("icd") or not isinstance(field.level, str | None):
-        return ()
-    return _COARSER_CODE_LEVELS.get(field.level, ())
-
-
-def category_keys(field: Field, grouping: str | None) -> pl.Series:
-    """What each value is matched by. A key depends on its own value alone."""
-    return field.keys if grouping is None else keys_of(generalize(field, grouping))
-
-
-class Curve(Settings):
+class QuantileTransform(Settings):
     """Features of a number: each is piecewise linear, and flat beyond the outer knots."""
 
-    kind: Literal["curve"] = "curve"
+    kind: Literal["transform"] = "transform"
     column: str
     knots: tuple[float, ...]
     heights: tuple[tuple[float, ...], ...]
@@ -55,10 +26,10 @@ class Curve(Settings):
     """For each feature, its value where the number is missing."""
 
     @model_validator(mode="after")
-    def _check_shapes(self) -> "Curve":
+    def _check_shapes(self) -> "QuantileTransform":
         shapes = [len(feature) for feature in self.heights]
         if not self.knots or shapes != [len(self.knots)] * len(self.blank):
-            raise ValueError("a curve needs one height for each knot and feature")
+            raise ValueError("a transform needs one height for each knot and feature")
         return self
 
     def features(self, numbers: FloatArray) -> FloatArray:
@@ -95,7 +66,7 @@ class Vocabulary(Settings):
 class MatrixLayout(Settings):
     """How columns become features. It applies to any cohort with the same columns and levels."""
 
-    parts: tuple[Curve | Vocabulary, ...]
+    parts: tuple[QuantileTransform | Vocabulary, ...]
 
     @classmethod
     def of(
@@ -108,33 +79,37 @@ class MatrixLayout(Settings):
         )
 
     @property
-    def curves(self) -> tuple[Curve, ...]:
-        return tuple(part for part in self.parts if isinstance(part, Curve))
+    def transforms(self) -> tuple[QuantileTransform, ...]:
+        return tuple(part for part in self.parts if isinstance(part, QuantileTransform))
 
     @property
     def vocabularies(self) -> tuple[Vocabulary, ...]:
         return tuple(part for part in self.parts if isinstance(part, Vocabulary))
 
     @property
-    def ordinal_parts(self) -> tuple[Curve | Vocabulary, ...]:
-        return tuple(part for part in self.parts if isinstance(part, Curve) or not part.grouping)
+    def ordinal_parts(self) -> tuple[QuantileTransform | Vocabulary, ...]:
+        return tuple(
+            part for part in self.parts if isinstance(part, QuantileTransform) or not part.grouping
+        )
 
     @property
     def is_number(self) -> tuple[bool, ...]:
         """For each column of `ordinal`, whether it is a number."""
-        return tuple(isinstance(part, Curve) for part in self.ordinal_parts)
+        return tuple(isinstance(part, QuantileTransform) for part in self.ordinal_parts)
 
     @property
     def width(self) -> int:
         """The number of columns of `one_hot`."""
         indicators = sum(len(vocabulary.keys) for vocabulary in self.vocabularies)
-        return sum(len(curve.blank) for curve in self.curves) + indicators
+        return sum(len(transform.blank) for transform in self.transforms) + indicators
 
     def dense(self, cohort: Cohort) -> FloatArray:
         """The features of the numbers."""
         blocks = [
-            curve.features(_numbers(cohort, curve)).take(cohort.codes(curve.column), axis=0)
-            for curve in self.curves
+            transform.features(_numbers(cohort, transform)).take(
+                cohort.codes(transform.column), axis=0
+            )
+            for transform in self.transforms
         ]
         return np.hstack([np.empty((len(cohort), 0), np.float32), *blocks])
 
@@ -162,7 +137,7 @@ class MatrixLayout(Settings):
         """For trees: numbers as they are, categories by rank, and NaN for blank or unseen."""
         matrix = np.empty((len(cohort), len(self.ordinal_parts)), np.float32)
         for index, part in enumerate(self.ordinal_parts):
-            if isinstance(part, Curve):
+            if isinstance(part, QuantileTransform):
                 table = _numbers(cohort, part)
             else:
                 positions = part.positions(cohort.fields[part.column])
@@ -171,13 +146,15 @@ class MatrixLayout(Settings):
         return matrix
 
 
-def _numbers(cohort: Cohort, curve: Curve) -> FloatArray:
-    field = cohort.fields[curve.column]
+def _numbers(cohort: Cohort, transform: QuantileTransform) -> FloatArray:
+    field = cohort.fields[transform.column]
     numbers = numbers_of(field)
     return np.full(len(field.values), np.nan) if numbers is None else numbers
 
 
-def _parts(cohort: Cohort, name: str, group_codes: bool) -> Iterator[Curve | Vocabulary]:
+def _parts(
+    cohort: Cohort, name: str, group_codes: bool
+) -> Iterator[QuantileTransform | Vocabulary]:
     field = cohort.fields[name]
     counts = np.bincount(cohort.codes(name), minlength=len(field.values))
     numbers = numbers_of(field)
@@ -191,11 +168,11 @@ def _parts(cohort: Cohort, name: str, group_codes: bool) -> Iterator[Curve | Voc
         )
 
 
-def _standardizing(name: str, numbers: FloatArray, counts: IntArray) -> Curve:
+def _standardizing(name: str, numbers: FloatArray, counts: IntArray) -> QuantileTransform:
     """A z-score with blanks at the mean, and a flag for blanks if there are any."""
     known = ~np.isnan(numbers)
     if not known.any():
-        return Curve(column=name, knots=(0.0,), heights=(), blank=())
+        return QuantileTransform(column=name, knots=(0.0,), heights=(), blank=())
     mean = np.average(numbers[known], weights=counts[known])
     spread = np.sqrt(np.average((numbers[known] - mean) ** 2, weights=counts[known])) or 1.0
     knots = np.unique([numbers[known].min(), numbers[known].max()])
@@ -203,4 +180,4 @@ def _standardizing(name: str, numbers: FloatArray, counts: IntArray) -> Curve:
     if not known.all():
         heights.append([0.0] * len(knots))
         blank.append(1.0)
-    return Curve(column=name, knots=knots.tolist(), heights=heights, blank=blank)
+    return QuantileTransform(column=name, knots=knots.tolist(), heights=heights, blank=blank)

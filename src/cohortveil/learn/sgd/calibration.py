@@ -12,7 +12,7 @@ from cohortveil.learn.features.encoding import Encoding
 from cohortveil.learn.sgd.network import NetworkLearner
 from cohortveil.learn.sgd.optimizer import Tuning
 from cohortveil.learn.sgd.plan import TrainingPlan
-from cohortveil.privacy.histograms import Census, Sample
+from cohortveil.privacy.histograms import NoisyHistograms, Sample
 from cohortveil.privacy.noise import Randomness
 from cohortveil.settings import Settings
 
@@ -50,8 +50,8 @@ def calibrate(
     noise = plan.calibration.noise if plan.calibration else 0.0
     logits = np.nan_to_num(logits).clip(-30, 30)
     rows = Sample.drawn(owners, randomness).firsts
-    census = Census(noise / math.sqrt(_HISTOGRAM_SHARE), 1, randomness)
-    centre, spread, variance = _outline(logits[rows], census, encoding)
+    histograms = NoisyHistograms(noise / math.sqrt(_HISTOGRAM_SHARE), 1, randomness)
+    centre, spread, variance = _outline(logits[rows], histograms, encoding)
     scale = spread / _FEATURE_SPREAD
     design = Design((logits[:, None] - centre) / scale, sparse.csr_array((len(logits), 0)))
     learner = NetworkLearner(Examples.grouped(design, labels, owners), (), randomness)
@@ -75,15 +75,17 @@ def calibrate(
     return Calibration(slope=float(slope), intercept=float(bias - slope * centre))
 
 
-def _outline(logits: FloatArray, census: Census, encoding: Encoding) -> tuple[float, float, float]:
+def _outline(
+    logits: FloatArray, histograms: NoisyHistograms, encoding: Encoding
+) -> tuple[float, float, float]:
     """The logits' centre and spread where outcomes are uncertain, and the outcomes' variance."""
-    counts = census.noisy(
+    counts = histograms.noisy(
         np.bincount(np.digitize(logits, _LOGIT_EDGES[1:]), None, len(_LOGIT_EDGES))
     )
     rate = encoding.positive_rate
-    if counts.max() < 4 * census.deviation():
+    if counts.max() < 4 * histograms.deviation():
         return math.log(rate / (1 - rate)), 1.0, rate * (1 - rate)
-    counts = np.where(counts > 2.5 * census.deviation(), counts, 0)
+    counts = np.where(counts > 2.5 * histograms.deviation(), counts, 0)
     middles = _LOGIT_EDGES + 0.25
     weights = counts * special.expit(middles) * special.expit(-middles)
     centre = np.average(middles, weights=weights)

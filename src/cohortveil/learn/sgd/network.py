@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
-from cohortveil.learn.features.design import Block, Design, Examples, Rows
+from cohortveil.learn.features.design import Block, Design, DesignRows, Examples
 from cohortveil.learn.sgd import clipping as arithmetic
 from cohortveil.learn.sgd.optimizer import Tuning
 from cohortveil.learn.sgd.plan import TrainingPlan
@@ -50,7 +50,7 @@ class Network:
         if inputs != 1 or not self.layers:
             raise ValueError("the network does not end in one logit")
 
-    def forward(self, rows: Rows) -> tuple[list[FloatArray], FloatArray]:
+    def forward(self, rows: DesignRows) -> tuple[list[FloatArray], FloatArray]:
         """Each layer's dense inputs, and the logits as a column."""
         first, split = self.layers[0], rows.dense.shape[1]
         inputs = [rows.dense]

@@ -26,7 +26,7 @@ def shrunk(network: Network, plan: TrainingPlan, tuning: Tuning, encoding: Encod
     duration = used * plan.steps * tuning.learning_rate / (1 - tuning.momentum)
     privacy_noise = (plan.noise * (tuning.clip or 0) / plan.expected_batch) ** 2 / used / plan.steps
     outcome_variance = _CURVATURE_LEFT_BY_CLIPPING * rate * (1 - rate) * encoding.mean_records
-    start = sum(len(curve.blank) for curve in encoding.layout.curves)
+    start = sum(len(transform.blank) for transform in encoding.layout.transforms)
     for vocabulary, shares in zip(encoding.layout.vocabularies, encoding.shares, strict=True):
         own, heights = weights[start : start + len(shares), 0], np.array(vocabulary.heights)
         start += len(shares)

@@ -1,4 +1,4 @@
-"""Forest plots of subgroups. They are mostly users' labels, so the page lays them out as text."""
+"""ForestPlot plots of subgroups. They are mostly users' labels, so the page lays them out as text."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ _GROUPS_SHOWN = 10
 
 
 @dataclass(frozen=True)
-class Forest:
+class ForestPlot:
     title: str
     caption: str
     rows: Sequence[Row]
@@ -24,7 +24,7 @@ class Forest:
         return f"{6 + 88 * (figure - low) / (high - low or 1):.1f}%"
 
 
-def forests(document: Document) -> list[Forest]:
+def forests(document: Document) -> list[ForestPlot]:
     return [forest for forest in (*_exposure(document), *_losses(document)) if len(forest.rows) > 1]
 
 
@@ -32,7 +32,7 @@ def _bounded(rows: Rows) -> list[Row]:
     return [row for row in rows.measured() if None not in (row["low"], row["high"])]
 
 
-def _exposure(document: Document) -> Iterator[Forest]:
+def _exposure(document: Document) -> Iterator[ForestPlot]:
     rows = document.of_analysis("membership", method="best", metric="auroc")
     margin = document.provenance["settings"]["limits"].get("membership_auroc", 0.6)
 
@@ -45,7 +45,7 @@ def _exposure(document: Document) -> Iterator[Forest]:
     worst = [max(document.models, key=worst_leak)] if document.models else []
     for subject in dict.fromkeys([document.focus, *worst]):
         groups = sorted(_bounded(rows.about(subject).subgroups()), key=leak, reverse=True)
-        yield Forest(
+        yield ForestPlot(
             f"Who is most exposed: {subject_name(subject)}",
             "The membership attack's AUROC, with bounds corrected for the number of groups looked "
             f"at. The lines mark guessing (0.5) and the margin ({margin:g}).",
@@ -55,7 +55,7 @@ def _exposure(document: Document) -> Iterator[Forest]:
         )
 
 
-def _losses(document: Document) -> Iterator[Forest]:
+def _losses(document: Document) -> Iterator[ForestPlot]:
     rows = document.of_analysis("utility", metric="auroc_change")
     private = {row["model"] for row in document.of_analysis("privacy", metric="epsilon")}
     protected = [it for it in (document.focus, *document.compared) if it[1] in private]
@@ -63,7 +63,7 @@ def _losses(document: Document) -> Iterator[Forest]:
     if first := rows.first():
         baseline = document.provenance["baseline"]
         groups = sorted(_bounded(rows.subgroups()), key=lambda row: row["high"])
-        yield Forest(
+        yield ForestPlot(
             f"Who loses most accuracy: {subject_name((first['strategy'], first['model']))}",
             f"The change in AUROC from {subject_name((baseline['strategy'], baseline['model']))}, "
             "on the same held-back records, with uncorrected 95% intervals.",
