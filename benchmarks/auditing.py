@@ -21,9 +21,9 @@ import cohortveil
 from benchmarks.harness import SHARED, best_seconds, markdown_table, peer_python
 from cohortveil.attacks.membership.controls import check_controls
 from cohortveil.attacks.membership.measure import measure_membership
-from cohortveil.attacks.membership.settings import Margins
 from cohortveil.attacks.membership.splits import halves
 from cohortveil.attacks.membership.subgroups import subgroups
+from cohortveil.attacks.settings import Margins
 from cohortveil.attacks.target import Scored
 from cohortveil.data.demo import SYNTHETIC_STUDY
 from cohortveil.data.load import load_cohort

@@ -19,12 +19,12 @@ from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import COHORTVEIL, SHARED, markdown_table, run_process
+from benchmarks.one_hot import one_hot, standard_layout
 from cohortveil.data.load import load_cohort
 from cohortveil.data.schema import Column, Outcome, Source
 from cohortveil.learn.features.design import Design, Examples
-from cohortveil.learn.features.layout import MatrixLayout
 from cohortveil.learn.fit import fit
-from cohortveil.learn.recipe import Recipe
+from cohortveil.learn.recipe import DescentRecipe
 from cohortveil.learn.sgd.network import NetworkLearner
 from cohortveil.learn.sgd.optimizer import Tuning
 from cohortveil.learn.sgd.plan import TrainingPlan, default_delta
@@ -168,7 +168,7 @@ def _step_row(name, design, labels, hidden, batch, owners=None):
 
 def _steps():
     cohort, _ = _halves(_diabetes("diabetes130-paper.toml", "enhanced"), 0)
-    coded, labels = Design.of(MatrixLayout.of(cohort, group_codes=False), cohort), cohort.labels
+    coded, labels = Design.of(standard_layout(cohort), cohort), cohort.labels
     numbers = np.random.default_rng(0).normal(size=(len(cohort), 120)).astype(np.float32)
     dense = Design(numbers, sparse.csr_array((len(cohort), 0), dtype=np.float32))
     rows = [
@@ -200,18 +200,18 @@ def _figures(labels, risks):
 
 def _plain_risks(training, testing):
     """The best is chosen on the test half, which can only flatter the reference."""
-    layout = MatrixLayout.of(training, group_codes=False)
-    inputs, held_back = layout.one_hot(training), layout.one_hot(testing)
+    layout = standard_layout(training)
+    inputs, held_back = one_hot(layout, training), one_hot(layout, testing)
     fits = (
         LogisticRegression(C=c, max_iter=500).fit(inputs, training.labels) for c in (0.03, 0.1, 1)
     )
     candidates = [plain.predict_proba(held_back)[:, 1] for plain in fits]
-    candidates.append(fit(training, Recipe(), "patient", 0).predict(testing))
+    candidates.append(fit(training, DescentRecipe(), "patient", 0).predict(testing))
     return max(candidates, key=lambda risks: roc_auc_score(testing.labels, risks))
 
 
 def _opacus_risks(training, testing):
-    layout = MatrixLayout.of(training, group_codes=False)
+    layout = standard_layout(training)
     steps_per_epoch = -(-len(training) // PAPER["batch"])
     noise = get_noise_multiplier(
         target_epsilon=1.0,
@@ -220,17 +220,17 @@ def _opacus_risks(training, testing):
         epochs=PAPER["epochs"],
     )
     torch.manual_seed(0)
-    matrix = layout.one_hot(training).toarray()
+    matrix = one_hot(layout, training).toarray()
     peer = _Opacus(matrix, training.labels, PAPER["hidden"], PAPER["batch"], noise, "ghost")
     peer.train(PAPER["epochs"] * steps_per_epoch, loader=False)
-    return peer.risks(layout.one_hot(testing).toarray())
+    return peer.risks(one_hot(layout, testing).toarray())
 
 
 def _utility_rows(name, cohort, with_opacus):
     figures = {"Plain logistic regression": [], "cohortveil, epsilon 1": [], "Constant": []}
     for seed in range(RUNS):
         training, testing = _halves(cohort, seed)
-        private = fit(training, Recipe(epsilon=1), "patient", seed).predict(testing)
+        private = fit(training, DescentRecipe(epsilon=1), "patient", seed).predict(testing)
         constant = np.full(len(testing), training.labels.mean())
         answers = _plain_risks(training, testing), private, constant
         for runs, risks in zip(figures.values(), answers, strict=True):

@@ -134,7 +134,7 @@ def test_an_internal_error_quotes_nothing(command, study, monkeypatch):
     def fail(*_):
         raise RuntimeError(patient)
 
-    monkeypatch.setattr("cohortveil.api.open_extract", fail)
+    monkeypatch.setattr("cohortveil.api.read_input", fail)
     status, _, error = command("risk", study)
     assert (status, "RuntimeError" in error, patient in error) == (1, True, False)
 

@@ -8,6 +8,7 @@ Each job imports what it needs when it is called, so that no command pays for an
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
@@ -19,6 +20,7 @@ from cohortveil.jobs.execution.cost import measure_costs
 from cohortveil.jobs.execution.provenance import provenance
 from cohortveil.jobs.execution.workers import Progress, Workers, unwatched
 from cohortveil.output import Writer, check_destination, publish, set_aside
+from cohortveil.report.words.english import worded, worded_notes
 from cohortveil.results import Results
 from cohortveil.settings import Engine, TableFormat
 from cohortveil.study.file import Study, StudyLike, load_study
@@ -45,7 +47,7 @@ def risk(
     progress: Progress = unwatched,
 ) -> Results:
     """Measure the re-identification risk of the table as it is and under each strategy."""
-    from cohortveil.jobs.deidentify import assess_risk
+    from cohortveil.jobs.risk import assess_risk
 
     workers = Workers(progress=progress)
     return _carry_out("risk", assess_risk, load_study(study), data, out, workers, engine)
@@ -69,9 +71,7 @@ def deidentify(
     if format not in get_args(TableFormat):
         raise InputError(f"The format must be one of: {', '.join(get_args(TableFormat))}.")
 
-    def work(job: JobInput) -> JobOutput:
-        return release_table(job, name, format, _folder(out))
-
+    work = partial(release_table, name=name, format=format, out=_folder(out))
     return _carry_out("deidentify", work, study, data, out, Workers(progress=progress), engine)
 
 
@@ -92,11 +92,7 @@ def run(
     from cohortveil.jobs.run import run_grid
 
     checkpoints = Checkpoints(_folder(out))
-
-    def work(job: JobInput) -> JobOutput:
-        return run_grid(job, checkpoints)
-
-    pool = Workers(workers, scheduler, progress)
+    work, pool = partial(run_grid, checkpoints=checkpoints), Workers(workers, scheduler, progress)
     results = _carry_out("run", work, load_study(study), data, out, pool)
     checkpoints.discard()
     return results
@@ -140,10 +136,7 @@ def train(
     if ledger is None and study.path:
         ledger = study.path.with_suffix(".ledger.json")
     book = None if ledger is None else Path(ledger)
-
-    def work(job: JobInput) -> JobOutput:
-        return train_model(job, model, strategy, book, onnx)
-
+    work = partial(train_model, model=model, strategy=strategy, ledger=book, onnx=onnx)
     pool = Workers(workers, scheduler, progress)
     return _carry_out("train", work, study, data, out, pool, also_read=[book] if book else [])
 
@@ -170,10 +163,7 @@ def audit(
 
     if (model is None) == (score is None):
         raise InputError("Give either a model or a score column, but not both.")
-
-    def work(job: JobInput) -> JobOutput:
-        return audit_model(job, member, model, score, module)
-
+    work = partial(audit_model, member=member, model=model, score=score, module=module)
     pool = Workers(workers, scheduler, progress)
     files = [Path(model)] if isinstance(model, str | PathLike) else []
     return _carry_out("audit", work, load_study(study), data, out, pool, also_read=files)
@@ -205,8 +195,12 @@ def _carry_out(
         check_destination(folder, (*_REPORT_FILES, *products), inputs)
     job = read_input(study, data, workers, engine)
     output = work(job)
-    findings = Findings.merged([output.findings, measure_costs(job.meter.costs)])
-    notes = provenance(command, job) | dict(output.notes) | {"files": list(output.writers)}
+    findings = worded(Findings.merged([output.findings, measure_costs(job.meter.costs)]))
+    notes = (
+        provenance(command, job)
+        | worded_notes(dict(output.notes))
+        | {"files": list(output.writers)}
+    )
     results = Results(notes, findings.verdicts, findings.measures, output.model, output.table)
     if folder is not None:
         report: dict[str, Writer] = {

@@ -44,7 +44,7 @@ def demo(*, out: Out = Path("out/demo"), records: int = 100_000, workers: Worker
     Args:
         records: The size of the cohort.
     """
-    return _report(cohortveil.demo, out, records=records, workers=workers)
+    return _report(cohortveil.demo, **locals())
 
 
 @app.command(sort_key=2)
@@ -80,7 +80,7 @@ def risk(
     engine: Engine = "polars",
 ) -> int:
     """Measure re-identification risk, as the table is and under each strategy."""
-    return _report(cohortveil.risk, out, study=study, data=data, engine=engine)
+    return _report(cohortveil.risk, **locals())
 
 
 @app.command(sort_key=4)
@@ -99,8 +99,7 @@ def deidentify(
     Args:
         format: The released table's file format.
     """
-    options = {"strategy": strategy, "format": format, "engine": engine}
-    return _report(cohortveil.deidentify, out, study=study, data=data, **options)
+    return _report(cohortveil.deidentify, **locals())
 
 
 @app.command(sort_key=5)
@@ -124,9 +123,7 @@ def train(
         ledger: The record of privacy spent; by default beside the study file.
         onnx: Also write the model as ONNX.
     """
-    options = {"model": model, "strategy": strategy, "ledger": ledger, "onnx": onnx}
-    pool = {"workers": workers, "scheduler": scheduler}
-    return _report(cohortveil.train, out, study=study, data=data, **options, **pool)
+    return _report(cohortveil.train, **locals())
 
 
 @app.command(sort_key=6)
@@ -164,9 +161,7 @@ def audit(
         model: A skops, ONNX, XGBoost JSON or cohortveil model file.
         score: The column of predicted risks, if there is no model file.
     """
-    options = {"member": member, "model": model, "score": score, "module": module}
-    pool = {"workers": workers, "scheduler": scheduler}
-    return _report(cohortveil.audit, out, study=study, data=data, **options, **pool)
+    return _report(cohortveil.audit, **locals())
 
 
 @app.command(sort_key=8)
@@ -180,8 +175,7 @@ def run(
     scheduler: Scheduler = None,
 ) -> int:
     """Try every strategy with every model, under every attack."""
-    pool = {"workers": workers, "scheduler": scheduler}
-    return _report(cohortveil.run, out, study=study, data=data, **pool)
+    return _report(cohortveil.run, **locals())
 
 
 @app.command(sort_key=9)
@@ -232,7 +226,7 @@ def _report(job: Callable[..., "Results"], out: Path, **arguments: Any) -> int:
 
     with progress_bars() as progress:
         results = job(out=out, progress=progress, **arguments)
-    print_summary(results, out)
+    print_summary(results.document, out)
     return LIMIT_EXCEEDED if results.exceeded else 0
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property
 from html import escape
 from os import PathLike
@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from cohortveil.errors import InputError
 from cohortveil.findings import Measure, Verdict
+from cohortveil.formats import Json
+from cohortveil.formats.results import StoredMeasure, StoredResults
+from cohortveil.report.document import Document
 from cohortveil.report.page import render
 
 if TYPE_CHECKING:
@@ -18,10 +21,7 @@ if TYPE_CHECKING:
 
     from cohortveil.learn.model import Model
 
-FORMAT = 1
-_COLUMNS = (
-    "strategy", "model", "analysis", "method", "unit", "group", "metric", "value", "low", "high",
-)  # fmt: skip
+_COLUMNS = tuple(StoredMeasure.model_fields)
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,16 +64,21 @@ class Results:
 
     def to_json(self) -> str:
         document = {
-            "format": FORMAT,
             "provenance": self.provenance,
             "verdicts": [vars(verdict) for verdict in self.verdicts],
             "measures": [_row(measure) for measure in self.measures],
         }
-        return json.dumps(document, ensure_ascii=False, allow_nan=False, indent=1)
+        return json.dumps(
+            StoredResults.stored(document), ensure_ascii=False, allow_nan=False, indent=1
+        )
 
     def to_html(self) -> str:
-        """The report. It goes through the stored form, so it can show nothing else."""
-        return render(json.loads(self.to_json()))
+        return render(self.document)
+
+    @cached_property
+    def document(self) -> Document:
+        """What reports are made from. It went through the stored form, so it holds nothing else."""
+        return Document.of(json.loads(self.to_json()))
 
     def _repr_html_(self) -> str:
         # A frame keeps the report's styles apart from the notebook's.
@@ -91,21 +96,15 @@ class Results:
 
 def load_results(path: str | PathLike[str]) -> Results:
     """Open a `results.json` of this or any earlier release."""
+
+    def build(document: Json) -> Results:
+        verdicts = tuple(Verdict(**row) for row in document["verdicts"])
+        return Results(document["provenance"], verdicts, tuple(map(_measure, document["measures"])))
+
     try:
-        document = json.loads(Path(path).read_bytes())
-        stored_format = document["format"]
-        if stored_format == FORMAT:
-            return Results(
-                document["provenance"],
-                tuple(
-                    Verdict(**{column.name: row[column.name] for column in fields(Verdict)})
-                    for row in document["verdicts"]
-                ),
-                tuple(_measure(row) for row in document["measures"]),
-            )
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        return StoredResults.opened(Path(path).read_bytes(), f"The results file {path}", build)
+    except OSError as error:
         raise InputError(f"{path} is not a readable cohortveil results file.") from error
-    raise InputError(f"{path} has format {stored_format}, which needs a newer cohortveil.")
 
 
 def _row(measure: Measure) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from cohortveil.errors import suggestion
 Unit = Literal["patient", "record"]
 Engine = Literal["polars", "spark"]
 TableFormat = Literal["csv", "parquet", "xlsx"]
+Accountant = Literal["pld", "rdp"]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 

@@ -6,10 +6,11 @@ from sklearn.tree import DecisionTreeClassifier
 
 from cohortveil.attacks.attribute.measure import measure_attribute
 from cohortveil.attacks.attribute.probe import probe_attribute
-from cohortveil.attacks.attribute.settings import AttributeSettings
-from cohortveil.attacks.target import Scored
+from cohortveil.attacks.settings import AttackSettings
+from cohortveil.attacks.target import Scored, Target
 from cohortveil.data.load import load_cohort
 from cohortveil.data.schema import Column, Outcome, Source
+from cohortveil.report.words.english import worded
 from cohortveil.stats.bootstrap import Resampler
 
 SECRETS = {
@@ -62,7 +63,7 @@ def attack(cohort, train, seed=0, queryable=True):
     predict = train(cohort.take(members))
     target = Scored(members, predict(cohort))
     probe = probe_attribute(
-        cohort, target, predict if queryable else None, AttributeSettings(), seed, 0
+        Target(cohort, target, predict if queryable else None, AttackSettings(), seed)
     )
     return measure_attribute(cohort, [probe], Resampler.draw(cohort.patient_count, 200, 0))
 
@@ -76,7 +77,7 @@ def figures(findings, method="secret"):
 def test_overfitted_model_gives_the_secret_away(kind):
     findings = attack(make_cohort(kind), overfitted)
     assert findings.verdicts[0].outcome == "exposed"
-    assert "'secret'" in findings.verdicts[0].summary
+    assert "'secret'" in worded(findings).verdicts[0].summary
     rows = figures(findings)
     assert rows["gain"].value == pytest.approx(
         rows["member_gain"].value - rows["nonmember_gain"].value

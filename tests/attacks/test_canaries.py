@@ -8,9 +8,9 @@ from cohortveil.data.load import load_cohort
 from cohortveil.data.schema import Column, Outcome, Source
 from cohortveil.jobs.assess.canaries import check_guarantee
 from cohortveil.learn.fit import fit
-from cohortveil.learn.recipe import Recipe
 from cohortveil.learn.sgd import clipping as arithmetic
 from cohortveil.privacy.noise import Randomness
+from tests.learn.tables import recipe_with
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def trained(unit="patient", **recipe):
     table = pl.DataFrame({"lab": random.normal(size=2000), "y": random.integers(2, size=2000)})
     columns = {"lab": Column(role="feature", type="number")}
     cohort = load_cohort(Source(), columns, Outcome(column="y"), table)
-    return fit(cohort, Recipe(**recipe), unit, 0)
+    return fit(cohort, recipe_with(**recipe), unit, 0)
 
 
 def bound_of(model):
@@ -62,12 +62,12 @@ def private(request):
 
 
 def test_bound_stays_below_the_claim(private):
-    assert bound_of(private) < private.guarantee.sgd_epsilon
+    assert bound_of(private) < private.guarantee.epsilon_of(private.guarantee.mechanism("dp-sgd"))
 
 
 def test_audit_has_power_against_a_weak_guarantee():
     model = trained(epsilon=8.0)
-    assert 1 < bound_of(model) < model.guarantee.sgd_epsilon
+    assert 1 < bound_of(model) < model.guarantee.epsilon_of(model.guarantee.mechanism("dp-sgd"))
 
 
 def test_bound_exceeds_the_claim_without_noise(private, monkeypatch):

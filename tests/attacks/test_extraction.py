@@ -8,11 +8,12 @@ from sklearn import metrics
 
 from cohortveil.attacks.extraction.measure import measure_extraction
 from cohortveil.attacks.extraction.probe import _split_non_members, copy_of, probe_extraction
-from cohortveil.attacks.extraction.settings import ExtractionSettings
-from cohortveil.attacks.target import Scored
+from cohortveil.attacks.settings import AttackSettings
+from cohortveil.attacks.target import Scored, Target
 from cohortveil.data.load import load_cohort
 from cohortveil.data.schema import Column, Outcome, Source
 from cohortveil.learn.fit import fit
+from cohortveil.report.words.english import worded
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.study.file import load_study
 
@@ -49,9 +50,9 @@ def patternless(cohort):
 
 def attack(cohort, model, runs=1, queryable=True, **settings):
     target = Scored(cohort.patients % 2 == 0, model(cohort))
-    settings = ExtractionSettings(**{"query_budgets": (100, 1000)} | settings)
+    settings = AttackSettings(**{"query_budgets": (100, 1000)} | settings)
     probes = [
-        probe_extraction(cohort, target, model if queryable else None, settings, 0, run)
+        probe_extraction(Target(cohort, target, model if queryable else None, settings, 0, run))
         for run in range(runs)
     ]
     return probes, measure_extraction(cohort, probes, Resampler.draw(cohort.patient_count, 200, 0))
@@ -118,7 +119,7 @@ def test_figures_match_scikit_learn(cohort):
         expected[f"{prefix}brier"] = metrics.brier_score_loss(labels, risks)
     assert {name: one(findings, name).value for name in expected} == pytest.approx(expected, 1e-4)
     assert findings.verdicts[0].outcome == "not_detected"
-    assert "it predicts with an AUROC of" in findings.verdicts[0].summary
+    assert "it predicts with an AUROC of" in worded(findings).verdicts[0].summary
     assert one(findings, "queries_to_copy", source="real", answers="full").value is None
 
 
@@ -161,7 +162,7 @@ def test_constant_model_is_undetermined(cohort):
 def test_failure_with_few_patients_proves_nothing():
     _, findings = attack(make_cohort(400), patternless, queryable=False)
     assert findings.verdicts[0].outcome == "undetermined"
-    assert "50 patients are too few" in findings.verdicts[0].summary
+    assert "50 patients are too few" in worded(findings).verdicts[0].summary
 
 
 def test_failure_to_copy_the_control_proves_nothing(cohort):
@@ -169,14 +170,14 @@ def test_failure_to_copy_the_control_proves_nothing(cohort):
     probe["copied_control"] = probe["copied_control"][::-1]
     findings = measure_extraction(cohort, [probe], Resampler.draw(cohort.patient_count, 200, 0))
     assert findings.verdicts[0].outcome == "undetermined"
-    assert "control" in findings.verdicts[0].summary
+    assert "control" in worded(findings).verdicts[0].summary
 
 
 def test_made_up_queries_copy_a_model_where_real_ones_are_too_few():
     _, findings = attack(make_cohort(800), interacting, query_budgets=(4000,))
     assert one(findings, "correlation").high < 0.95
     assert findings.verdicts[0].outcome == "exposed"
-    assert "4,000 synthetic" in findings.verdicts[0].summary
+    assert "4,000 synthetic" in worded(findings).verdicts[0].summary
 
 
 def test_fewer_than_eleven_scored_patients_are_not_described():

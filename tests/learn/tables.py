@@ -5,6 +5,7 @@ import polars as pl
 
 from cohortveil.data.load import load_cohort
 from cohortveil.data.schema import Column, Outcome, Source
+from cohortveil.learn.recipe import recipe_of
 
 COLUMNS = {
     "age": {"type": "age"},
@@ -39,3 +40,7 @@ def cohort_of(table, **overrides):
         name: Column(role="feature", **given) for name, given in (COLUMNS | overrides).items()
     }
     return load_cohort(Source(patient="patient"), columns, Outcome(column="died"), table)
+
+
+def recipe_with(**settings):
+    return recipe_of(settings)

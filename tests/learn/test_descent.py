@@ -7,12 +7,11 @@ from scipy import sparse
 
 from cohortveil.errors import InputError
 from cohortveil.learn.features.design import Design, Examples
-from cohortveil.learn.recipe import Recipe
 from cohortveil.learn.sgd.network import NetworkLearner
 from cohortveil.learn.sgd.optimizer import Tuning
 from cohortveil.learn.sgd.plan import TrainingPlan, plan_training
-from cohortveil.learn.sgd.products import product
 from cohortveil.privacy.noise import Randomness
+from tests.learn.tables import recipe_with
 
 SHAPES = [(), (19,), (64, 32)]
 DENSE, SPARSE = 3, 7
@@ -136,11 +135,11 @@ def test_an_empty_batch_still_adds_noise_and_counts():
 
 def test_the_steps_that_run_are_the_steps_that_are_accounted():
     plan, idle = (
-        plan_training(Recipe(noise=1, batch_size=10, epochs=1), 930, "record"),
+        plan_training(recipe_with(noise=1, batch_size=10, epochs=1), 930, "record"),
         Idle(930, 1),
     )
     plan.descend(idle, Tuning(learning_rate=1.0, clip=1.0), Randomness(0))
-    assert len(idle.batches) == plan.guarantee().steps == 93
+    assert len(idle.batches) == plan.guarantee().mechanism("dp-sgd").steps == 93
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -228,18 +227,3 @@ def test_rounding_in_a_huge_batch_stays_far_below_the_clip():
     without = learner.gradient_sum(np.arange(190_000), 1.0).astype(float)
     moved = np.linalg.norm(learner.gradient_sum(np.arange(190_001), 1.0) - without)
     assert moved == pytest.approx(1, abs=0.005)
-
-
-@given(
-    rows=st.integers(0, 9),
-    terms=st.integers(0, 40),
-    columns=st.sampled_from([1, 31, 32, 96]),
-    transposed=st.tuples(st.booleans(), st.booleans()),
-)
-def test_products_equal_numpys(rows, terms, columns, transposed):
-    random = np.random.default_rng(0)
-    left, right = (
-        np.array(random.normal(size=shape), np.float32, order="F" if flipped else "C")
-        for shape, flipped in zip([(rows, terms), (terms, columns)], transposed, strict=True)
-    )
-    np.testing.assert_allclose(product(left, right), left @ right, atol=1e-5)

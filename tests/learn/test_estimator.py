@@ -52,7 +52,10 @@ def test_pipelines_and_cross_validation():
 def test_arrays_with_groups():
     array = X["age", "lab"].to_numpy()
     estimator = PrivateClassifier(settings={"epochs": 130}).fit(array, Y, groups=X["patient"])
-    assert (estimator.guarantee_.units, estimator.guarantee_.steps) == (4000, 130)
+    assert (estimator.guarantee_.units, estimator.guarantee_.mechanism("dp-sgd").steps) == (
+        4000,
+        130,
+    )
     assert estimator.predict_proba(array).sum(axis=1) == pytest.approx(1)
     with pytest.raises(InputError, match="expecting 2 features"):
         estimator.predict(array[:, :1])

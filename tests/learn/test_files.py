@@ -11,20 +11,19 @@ import safetensors.numpy
 from cohortveil.data.schema import Source
 from cohortveil.errors import InputError
 from cohortveil.learn.export.model_file import load_export, load_model, write_model
-from cohortveil.learn.export.onnx_graph import write_onnx
+from cohortveil.learn.export.onnx_file import write_onnx
 from cohortveil.learn.fit import fit
-from cohortveil.learn.recipe import Recipe
 from cohortveil.learn.scoring import predict_records
 from cohortveil.learn.sgd.network import Layer, Network
-from tests.learn.tables import cohort_of, records
+from tests.learn.tables import cohort_of, recipe_with, records
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format1"
 RECIPES = [
-    Recipe(),
-    Recipe(epsilon=2),
-    Recipe(kind="mlp", hidden=(4, 3), noise=2),
-    Recipe(kind="boosting", trees=10),
-    Recipe(kind="xgboost", trees=10),
+    recipe_with(),
+    recipe_with(epsilon=2),
+    recipe_with(kind="mlp", hidden=(4, 3), noise=2),
+    recipe_with(kind="boosting", trees=10),
+    recipe_with(kind="xgboost", trees=10),
 ]
 
 
@@ -81,7 +80,7 @@ def test_a_hierarchy_stays_out_of_a_file_that_can_score_without_it(level, tmp_pa
 
 
 def test_a_file_keeps_the_studys_missing_markers(tmp_path):
-    model = replace(fitted(cohort_of(records()), Recipe()), spelling=Source(missing=("?",)))
+    model = replace(fitted(cohort_of(records()), recipe_with()), spelling=Source(missing=("?",)))
     marked = records()[:2].with_columns(age=50, ward=pl.lit("ICU"), code=pl.lit("I10"))
     marked = marked.with_columns(lab=pl.Series(["?", None]))
     first, second = predict_records(load_model(saved(model, tmp_path)), marked)
@@ -108,7 +107,7 @@ def test_one_patients_category_and_extreme_value_are_not_in_the_file(unit, tmp_p
 def test_a_seeded_private_model_cannot_be_saved(write):
     stream = io.BytesIO()
     with pytest.raises(InputError, match="seed"):
-        write(fit(cohort_of(records(300)), Recipe(epsilon=1), "patient", 0), stream)
+        write(fit(cohort_of(records(300)), recipe_with(epsilon=1), "patient", 0), stream)
     assert not stream.getvalue()
 
 
@@ -119,7 +118,7 @@ def test_a_seeded_private_model_cannot_be_saved(write):
         (lambda data: b"", "damaged"),
         (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "checksum"),
         (lambda data: data.replace(b"icu", b"itu"), "checksum"),
-        (lambda data: data.replace(b'format\\":1', b'format\\":2'), "format 2.*Upgrade"),
+        (lambda data: data.replace(b'format\\":1', b'format\\":3'), "format 3.*Upgrade"),
         (lambda data: safetensors.numpy.save({"w": np.zeros(2)}), "not a cohortveil model"),
     ],
 )
@@ -137,7 +136,7 @@ def test_a_path_that_is_no_file(name, tmp_path):
 
 def test_weights_that_do_not_fit_are_refused_before_any_kernel_runs(tmp_path):
     cohort = cohort_of(records(300))
-    linear, trees = fitted(cohort, Recipe()), fitted(cohort, RECIPES[3])
+    linear, trees = fitted(cohort, recipe_with()), fitted(cohort, RECIPES[3])
     weights, bias = linear.scorer.layers[0]
     for model in (
         replace(linear, scorer=Network((Layer(weights[:-1], bias),))),

@@ -4,26 +4,25 @@ import tomllib
 import numpy as np
 import polars as pl
 import pytest
-from pydantic import ValidationError
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.one_hot import one_hot, standard_layout
 from cohortveil.data.load import load_cohort
 from cohortveil.data.schema import Column, Outcome, Source
 from cohortveil.errors import InputError
 from cohortveil.learn.families.boosting import from_scikit_learn, from_xgboost
 from cohortveil.learn.features.layout import MatrixLayout
 from cohortveil.learn.fit import fit, planned_guarantee
-from cohortveil.learn.recipe import Recipe
-from tests.learn.tables import cohort_of, records
+from tests.learn.tables import cohort_of, recipe_with, records
 
 CORE_RECIPES = [
-    Recipe(),
-    Recipe(epsilon=1),
-    Recipe(kind="mlp"),
-    Recipe(kind="mlp", epsilon=2),
-    Recipe(kind="boosting"),
+    recipe_with(),
+    recipe_with(epsilon=1),
+    recipe_with(kind="mlp"),
+    recipe_with(kind="mlp", epsilon=2),
+    recipe_with(kind="boosting"),
 ]
 
 
@@ -38,13 +37,14 @@ def held_back():
 
 
 def plain_auroc(training, testing):
-    layout = MatrixLayout.of(training, group_codes=False)
-    plain = LogisticRegression(C=0.03, max_iter=500).fit(layout.one_hot(training), training.labels)
-    return roc_auc_score(testing.labels, plain.decision_function(layout.one_hot(testing)))
+    layout = standard_layout(training)
+    plain = LogisticRegression(C=0.03, max_iter=500).fit(one_hot(layout, training), training.labels)
+    return roc_auc_score(testing.labels, plain.decision_function(one_hot(layout, testing)))
 
 
 @pytest.mark.parametrize(
-    "recipe", [*CORE_RECIPES, Recipe(epsilon=1, batch_size=200), Recipe(epsilon=1, epochs=3)]
+    "recipe",
+    [*CORE_RECIPES, recipe_with(epsilon=1, batch_size=200), recipe_with(epsilon=1, epochs=3)],
 )
 def test_defaults_learn_and_are_calibrated(recipe, cohort, held_back):
     model = fit(cohort, recipe, "patient", 0)
@@ -66,7 +66,7 @@ def test_the_private_default_on_real_stays(shared):
     training, testing = cohort.take(members), cohort.take(~members)
     labels, figures = testing.labels, []
     for seed in range(5):
-        risks = fit(training, Recipe(epsilon=1), "patient", seed).predict(testing)
+        risks = fit(training, recipe_with(epsilon=1), "patient", seed).predict(testing)
         ece = abs(np.bincount((risks * 10).astype(int), labels - risks)).sum() / len(labels)
         figures.append((roc_auc_score(labels, risks), ece, np.mean((labels - risks) ** 2)))
     auroc, ece, brier = np.mean(figures, axis=0)
@@ -77,7 +77,7 @@ def test_the_private_default_on_real_stays(shared):
 
 def test_a_seed_repeats_and_secret_noise_does_not(cohort):
     first, again, secret, other = (
-        fit(cohort, Recipe(epsilon=1), "patient", seed).predict(cohort)
+        fit(cohort, recipe_with(epsilon=1), "patient", seed).predict(cohort)
         for seed in (0, 0, None, None)
     )
     assert np.array_equal(first, again)
@@ -85,19 +85,22 @@ def test_a_seed_repeats_and_secret_noise_does_not(cohort):
 
 
 def test_the_unit_decides_the_public_count(cohort):
-    recipe = Recipe(noise=1, batch_size=100, epochs=1)
+    recipe = recipe_with(noise=1, batch_size=100, epochs=1)
     assert fit(cohort, recipe, "patient", 0).guarantee.units == 6000
-    assert fit(cohort, recipe, "record", 0).steps == -(-len(cohort) // 100)
+    assert fit(cohort, recipe, "record", 0).guarantee.mechanism("dp-sgd").steps == -(
+        -len(cohort) // 100
+    )
 
 
 def test_given_hyperparameters_are_used_exactly_and_nothing_is_added(cohort):
-    recipe = Recipe(
+    recipe = recipe_with(
         kind="mlp", hidden=(3, 2), optimizer="sgd", learning_rate=0.01, batch_size=600, epochs=2,
         clip=1.5, noise=1.1, calibrate=False,
     )  # fmt: skip
     model = fit(cohort, recipe, "patient", 0)
     tuning = model.tuning
-    assert (tuning.learning_rate, tuning.clip, model.plan.noise, model.steps) == (
+    sgd = model.guarantee.mechanism("dp-sgd")
+    assert (tuning.learning_rate, tuning.clip, sgd.noise, sgd.steps) == (
         0.01,
         1.5,
         1.1,
@@ -129,7 +132,7 @@ def test_degenerate_training_sets_still_give_risks(recipe, rows, cohort):
 def test_a_declared_range_clips_inputs():
     table = records(1500)
     model = fit(
-        cohort_of(table, lab={"type": "number", "range": (7.3, 7.5)}), Recipe(), "patient", 0
+        cohort_of(table, lab={"type": "number", "range": (7.3, 7.5)}), recipe_with(), "patient", 0
     )
     risks = [
         model.predict(cohort_of(table.with_columns(lab=value), lab={"type": "number"}))
@@ -141,13 +144,13 @@ def test_a_declared_range_clips_inputs():
 
 def test_declared_values_are_known_however_rare():
     wards = ("ICU", "Medical", "Surgical", "Day", "Burns")
-    model = fit(cohort_of(records(), ward={"values": wards}), Recipe(epsilon=1), "patient", 0)
+    model = fit(cohort_of(records(), ward={"values": wards}), recipe_with(epsilon=1), "patient", 0)
     assert "burns" in model.layout.vocabularies[0].keys
 
 
 def test_declared_codes_match_in_any_spelling():
     code = {"type": "icd10", "values": ("E119", "e11.4", "I10")}
-    model = fit(cohort_of(records(), code=code), Recipe(epsilon=1), "patient", 0)
+    model = fit(cohort_of(records(), code=code), recipe_with(epsilon=1), "patient", 0)
     assert model.layout.vocabularies[1].keys[:3] == ("e11.9", "e11.4", "i10")
 
 
@@ -168,9 +171,9 @@ def test_forests_equal_their_library(library, cohort, held_back):
 def test_the_matrix_matches_values_by_text_and_ignores_unseen_ones():
     table = pl.DataFrame({"patient": [1, 2, 3], "lab": [1.0, 3.0, None], "ward": ["a", "b", None]})
     table = table.with_columns(age=50, code=pl.lit("I10"), died=pl.Series([0, 1, 0]))
-    layout = MatrixLayout.of(cohort_of(table), ["lab", "ward"])
+    layout = MatrixLayout(parts=standard_layout(cohort_of(table)).parts[1:3])
     other = cohort_of(table.with_columns(ward=pl.Series(["B", "0", None])))
-    assert layout.one_hot(other).toarray().tolist() == [
+    assert one_hot(layout, other).toarray().tolist() == [
         [-1, 0, 0, 1, 0],
         [1, 0, 0, 0, 0],
         [0, 1, 0, 0, 1],
@@ -193,10 +196,10 @@ def test_the_matrix_matches_values_by_text_and_ignores_unseen_ones():
     ],
 )
 def test_bad_recipes(settings, cause):
-    with pytest.raises(ValidationError, match=cause):
-        Recipe(**settings)
+    with pytest.raises(ValueError, match=cause):
+        recipe_with(**settings)
 
 
 def test_no_records(cohort):
     with pytest.raises(InputError, match="no records"):
-        fit(cohort.take(np.zeros(len(cohort), bool)), Recipe(), "patient", 0)
+        fit(cohort.take(np.zeros(len(cohort), bool)), recipe_with(), "patient", 0)

@@ -5,8 +5,8 @@ from sklearn.metrics import roc_auc_score
 from cohortveil.errors import InputError
 from cohortveil.learn.export.model_file import load_model, write_model
 from cohortveil.learn.fit import fit, planned_guarantee
-from cohortveil.learn.recipe import Recipe
-from tests.learn.tables import cohort_of, records
+from cohortveil.learn.recipe import recipe_of
+from tests.learn.tables import cohort_of, recipe_with, records
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("opacus")
@@ -30,20 +30,20 @@ def cohort():
 
 @pytest.mark.parametrize("settings", [{}, {"noise": 3}])
 def test_it_learns_repeats_and_leaves_the_callers_generator_alone(settings, cohort):
-    recipe, before = Recipe(kind="torch", hidden=(8,), **settings), torch.get_rng_state()
+    recipe, before = recipe_with(kind="torch", hidden=(8,), **settings), torch.get_rng_state()
     first, again = (fit(cohort, recipe, "patient", 0) for _ in range(2))
     assert roc_auc_score(cohort.labels, first.predict(cohort)) > 0.68
     assert np.array_equal(first.predict(cohort), again.predict(cohort))
     assert torch.equal(before, torch.get_rng_state())
-    assert first.guarantee == planned_guarantee(Recipe(kind="mlp", **settings), cohort, "patient")
+    assert first.guarantee == planned_guarantee(
+        recipe_with(kind="mlp", **settings), cohort, "patient"
+    )
 
 
 def test_a_file_runs_no_code_unless_the_user_names_the_module(cohort, tmp_path):
     (tmp_path / "net.py").write_text(MODULE_FILE)
     settings = {"kind": "torch", "module": "net.py:build", "noise": 3, "epochs": 2}
-    model = fit(
-        cohort, Recipe.model_validate(settings, context={"folder": tmp_path}), "patient", None
-    )
+    model = fit(cohort, recipe_of(settings, {"folder": tmp_path}), "patient", None)
     with (tmp_path / "model").open("wb") as stream:
         write_model(model, stream)
     (tmp_path / "ran").unlink()
@@ -87,18 +87,18 @@ def zero_layer(inputs):
 )
 def test_unsuitable_modules_are_refused(build, cause, cohort):
     with pytest.raises(InputError, match=cause):
-        fit(cohort, Recipe(kind="torch", module=build, noise=1), "patient", 0)
+        fit(cohort, recipe_with(kind="torch", module=build, noise=1), "patient", 0)
 
 
 def test_a_gpu_that_is_not_there(cohort):
     with pytest.raises(InputError, match="no CUDA GPU"):
-        fit(cohort, Recipe(kind="torch", device="cuda:99"), "patient", 0)
+        fit(cohort, recipe_with(kind="torch", device="cuda:99"), "patient", 0)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 def test_a_gpu_trains_the_same_model_as_the_cpu(cohort):
     on_cpu, on_gpu = (
-        fit(cohort, Recipe(kind="torch", noise=3, epochs=2, device=device), "patient", 0)
+        fit(cohort, recipe_with(kind="torch", noise=3, epochs=2, device=device), "patient", 0)
         for device in ("cpu", "cuda")
     )
     np.testing.assert_allclose(on_gpu.predict(cohort), on_cpu.predict(cohort), atol=1e-3)

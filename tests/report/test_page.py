@@ -7,8 +7,9 @@ import polars as pl
 import pytest
 
 import cohortveil
-from cohortveil.report.formats import percent
-from cohortveil.report.page import render
+from cohortveil.findings import Measure
+from cohortveil.report.document import Rows
+from cohortveil.report.words.formats import percent
 from tests.conftest import unavailable
 
 HOSTILE = "</svg><script>window.hit=1</script>$\\x$[/b]{{7*7}}"
@@ -151,8 +152,48 @@ def test_a_notebook_shows_the_report_and_gets_a_frame(page, results):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_report_is_drawn_from_the_stored_results_alone(results, reports, kind):
-    assert render(json.loads(results[kind].to_json())) == reports[kind].read_text("utf-8")
+def test_a_report_shows_what_its_stored_results_say(results, tmp_path, kind):
+    stored = json.loads(results[kind].to_json())
+    row = next(
+        it
+        for it in stored["measures"]
+        if it["metric"] in ("loss", "brier") and it["strategy"] != "source"
+    )
+    row["value"] = 98765.432
+    (tmp_path / "results.json").write_text(json.dumps(stored))
+    assert "98765.432" not in results[kind].to_html()
+    assert "98765.432" in cohortveil.load_results(tmp_path / "results.json").to_html()
+
+
+def test_every_metric_that_the_report_asks_for_is_produced(results, monkeypatch, tmp_path):
+    pytest.importorskip("splink")
+    risk = {"linkage": True, "population_size": 10**6, "screen_auroc": 0.5, "subgroups": ["age"]}
+    study = {
+        "study": {"unit": "record", "bootstrap": 100},
+        "columns": {"age": {"role": "quasi", "type": "age"}},
+        "outcome": {"column": "readmitted"},
+        "risk": risk,
+    }
+    records = cohortveil.synthetic_records(1_000)
+    more = cohortveil.risk(study, records), cohortveil.train(study, records, ledger=tmp_path / "l")
+    everything, asked, where = [*results.values(), *more], set(), Rows.where
+
+    def spy(rows, **wanted):
+        asked.add(wanted.get("metric"))
+        return where(rows, **wanted)
+
+    monkeypatch.setattr(Rows, "where", spy)
+    for found in everything:
+        found.to_html()
+    assert len(asked) > 80
+    assert asked - {None} <= {row.metric for found in everything for row in found.measures}
+
+
+def test_a_metric_that_is_not_registered_can_be_neither_produced_nor_asked_for():
+    with pytest.raises(ValueError, match="not a registered"):
+        Measure("utility", "area", 0.5)
+    with pytest.raises(ValueError, match="not a registered"):
+        Rows(()).value(metric="area")
 
 
 @pytest.mark.parametrize(

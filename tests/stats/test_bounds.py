@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from cohortveil.stats.bounds import auroc_bounds, benjamini_hochberg, binomial_bounds
+from cohortveil.stats.bounds import auroc_bounds, binomial_bounds
 
 
 @given(hits=st.integers(0, 50), misses=st.integers(0, 5000))
@@ -24,8 +24,3 @@ def test_auroc_bounds_hold_for_the_widest_distribution(truth, size, tail):
     chances = stats.binom.pmf(wins, size, truth)
     assert chances[low > truth].sum() <= tail
     assert chances[high < truth].sum() <= tail
-
-
-def test_benjamini_hochberg_on_a_worked_case():
-    adjusted = benjamini_hochberg(np.array([0.04, 0.01, 0.5, 0.03]))
-    assert adjusted == pytest.approx([0.16 / 3, 0.04, 0.5, 0.16 / 3])

@@ -7,6 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from cohortveil.arrays import BoolArray, FloatArray
+from cohortveil.attacks.settings import AttackSettings
 from cohortveil.data.cohort import Cohort
 
 Predict = Callable[[Cohort], FloatArray]
@@ -26,3 +27,16 @@ class Scored:
     members: BoolArray
     """For each record, whether its patient was in the training set."""
     risks: FloatArray
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """One run's model, with the records that it is attacked on."""
+
+    cohort: Cohort
+    scored: Scored
+    predict: Predict | None
+    """None if the model can't be queried."""
+    settings: AttackSettings
+    seed: int
+    run: int = 0

@@ -47,6 +47,10 @@ class Cohort:
         """The columns that a model learns from."""
         return tuple(name for name in self.fields if name != self.outcome)
 
+    @property
+    def sensitive_inputs(self) -> tuple[str, ...]:
+        return tuple(name for name in self.named("sensitive") if name != self.outcome)
+
     def generalized(self, levels: Mapping[str, Level | None]) -> "Cohort":
         for name in levels.keys() - self.fields.keys():
             raise InputError(

@@ -5,16 +5,9 @@ from dataclasses import replace
 import narwhals as nw
 import polars as pl
 
+from cohortveil.data import engine
 from cohortveil.data.cohort import LABEL, PATIENT
-from cohortveil.data.engine import (
-    Frame,
-    Lookup,
-    count,
-    counted,
-    fetched,
-    mapped,
-    with_row_ids,
-)
+from cohortveil.data.engine import Frame, Lookup
 from cohortveil.data.read.extract import Extract, with_ids
 from cohortveil.data.schema import Outcome, Source
 from cohortveil.data.spelling import NO_VALUE, among, present_text
@@ -32,7 +25,7 @@ def with_patients(extract: Extract, source: Source) -> Extract:
     blanks = source.model_copy(update={"missing": (*source.missing, *NO_VALUE)})
     frame = with_ids(extract.frame, {PATIENT: source.patient}, blanks)
     extract, blank = replace(extract, frame=frame), nw.col(PATIENT).is_null()
-    if not count(frame.filter(blank)):
+    if not engine.count(frame.filter(blank)):
         return extract
     if source.blank_patient is None:
         raise InputError(
@@ -44,7 +37,7 @@ def with_patients(extract: Extract, source: Source) -> Extract:
         return replace(extract, frame=frame.filter(~blank))
     # No id starts with a space, so these can't collide with one.
     own_id = nw.concat_str(nw.lit(" "), nw.col("__row"))
-    frame = with_row_ids(frame, "__row").with_columns(nw.col(PATIENT).fill_null(own_id))
+    frame = engine.with_row_ids(frame, "__row").with_columns(nw.col(PATIENT).fill_null(own_id))
     return replace(extract, frame=frame.drop("__row"))
 
 
@@ -54,23 +47,23 @@ def check_id_spellings(ids: Frame, extract: Extract, source: Source) -> None:
         return
     text = nw.col(PATIENT)
     rounded = text.str.contains(_ROUNDED_ID)
-    if count(ids.filter(rounded)):
+    if engine.count(ids.filter(rounded)):
         raise InputError(
             f"{extract.place(source.patient, rounded)}: the patient id is in scientific notation, "
             "so it has probably lost digits. Export the column as text."
         )
     wide = text.str.contains(_FULL_WIDTH)
-    if count(ids.filter(wide)):
+    if engine.count(ids.filter(wide)):
         raise InputError(
             f"{extract.place(source.patient, wide)}: the patient id has full-width characters. "
             "Retype it, or set [data] exact_ids = true if no patient's id is written both ways."
         )
-    if not count(ids.filter(text.str.starts_with("0"))):
+    if not engine.count(ids.filter(text.str.starts_with("0"))):
         return
     bare = text.str.replace_all("^0+", "")
     repeats = ids.select(bare).group_by(PATIENT).agg(nw.len()).filter(nw.col("len") > 1)
-    if twins := count(repeats):
-        example = fetched(repeats.select(text.min())).item()
+    if twins := engine.count(repeats):
+        example = engine.fetched(repeats.select(text.min())).item()
         raise InputError(
             f"{extract.place(source.patient, bare == example)}: {twins:,} patient id(s) appear "
             "with different numbers of leading zeros. Pad them alike, or set [data] exact_ids = "
@@ -83,7 +76,7 @@ def with_labels(extract: Extract, source: Source, outcome: Outcome | None) -> Ex
     if outcome is None:
         return extract
     name = outcome.column
-    cells = counted(extract.frame, [name])[name]["cell"]
+    cells = engine.counted(extract.frame, [name])[name]["cell"]
     text = present_text(cells, (*source.missing, *NO_VALUE))
     if text.has_nulls() and outcome.blank is None:
         raise InputError(
@@ -91,7 +84,7 @@ def with_labels(extract: Extract, source: Source, outcome: Outcome | None) -> Ex
             '[outcome] blank to "drop" to leave such records out, or to "negative".'
         )
     labels = outcome_labels(text, outcome)
-    frame = mapped(extract.frame, {LABEL: Lookup(name, cells, labels)})
+    frame = engine.mapped(extract.frame, {LABEL: Lookup(name, cells, labels)})
     return replace(extract, frame=frame.drop_nulls(LABEL) if labels.has_nulls() else frame)
 
 

@@ -7,16 +7,9 @@ import narwhals as nw
 import numpy as np
 
 from cohortveil.arrays import BoolArray, IntArray
+from cohortveil.data import engine
 from cohortveil.data.cohort import PATIENT, Cohort
-from cohortveil.data.engine import (
-    RECORDS,
-    Frame,
-    fetched,
-    figures,
-    keyed,
-    tallied,
-    tallied_with_distinct,
-)
+from cohortveil.data.engine import RECORDS, Frame
 from cohortveil.settings import Unit
 
 CLASS = "__class"
@@ -30,14 +23,16 @@ def counts_patients(cohort: Cohort, unit: Unit) -> bool:
 
 def classified(cohort: Cohort, names: Sequence[str]) -> Frame:
     """The cohort's records with `CLASS`. With no columns, all are in one class."""
-    return keyed(cohort.frame, {name: len(cohort.fields[name].values) for name in names}, CLASS)
+    return engine.keyed(
+        cohort.frame, {name: len(cohort.fields[name].values) for name in names}, CLASS
+    )
 
 
 def group_sizes(frame: Frame, name: str, per_patient: bool) -> Frame:
     """`RECORDS` and `SIZE`, in patients or in records, for each value of a column."""
     if not per_patient:
-        return tallied(frame, name).with_columns(nw.col(RECORDS).alias(SIZE))
-    return tallied_with_distinct(frame, name, PATIENT, SIZE)
+        return engine.tallied(frame, name).with_columns(nw.col(RECORDS).alias(SIZE))
+    return engine.tallied_with_distinct(frame, name, PATIENT, SIZE)
 
 
 def class_table(frame: Frame, names: Sequence[str]) -> Frame:
@@ -52,7 +47,7 @@ def singled_out(frame: Frame) -> tuple[int, int]:
         nw.col(PATIENT).min(), nw.col(PATIENT).max().alias("__last"), nw.len().alias(RECORDS)
     )
     alone = classes.filter(nw.col(PATIENT) == nw.col("__last"))
-    patients, records = figures(alone, nw.col(PATIENT).n_unique(), nw.col(RECORDS).sum())
+    patients, records = engine.figures(alone, nw.col(PATIENT).n_unique(), nw.col(RECORDS).sum())
     return patients, records
 
 
@@ -67,7 +62,7 @@ class Sizes:
     @classmethod
     def of(cls, frame: Frame, per_patient: bool) -> "Sizes":
         groups = group_sizes(frame, CLASS, per_patient).rename({RECORDS: "__length"})
-        histogram = fetched(tallied(groups, SIZE, "__length")).sort(SIZE, "__length")
+        histogram = engine.fetched(engine.tallied(groups, SIZE, "__length")).sort(SIZE, "__length")
         return cls(*(histogram[name].to_numpy() for name in (SIZE, "__length", RECORDS)))
 
     @property

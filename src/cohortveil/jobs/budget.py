@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from cohortveil.errors import InputError
-from cohortveil.learn.recipe import Accountant, Recipe
+from cohortveil.learn.recipe import DescentRecipe
 from cohortveil.learn.sgd.plan import default_delta, delta_problem, sampling, sgd_noise
 from cohortveil.privacy.accounting import spent_epsilon
-from cohortveil.privacy.guarantee import Mechanism
+from cohortveil.privacy.mechanisms import SampledGaussian
+from cohortveil.settings import Accountant
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def budget(
     if records < 1:
         raise InputError("records must be at least 1.")
     try:
-        recipe = Recipe(
+        recipe = DescentRecipe(
             batch_size=batch_size, epochs=epochs, noise=noise, epsilon=epsilon, delta=delta,
             accountant=accountant, orders=orders,
         )  # fmt: skip
@@ -51,7 +52,7 @@ def budget(
     delta = delta or default_delta(records)
     rate, steps = sampling(records, batch_size, epochs)
     noise = sgd_noise(recipe, delta, rate, steps)
-    sgd = Mechanism(name="dp-sgd", noise=noise, sampling_rate=rate, steps=steps)
+    sgd = SampledGaussian(name="dp-sgd", noise=noise, sampling_rate=rate, steps=steps)
     spent = spent_epsilon((sgd,), delta, accountant, recipe.orders)
     if not math.isfinite(spent):
         raise InputError("The noise is too small to give any guarantee.")

@@ -1,120 +1,111 @@
-"""The `[limits]` table, and the gate that holds findings against it."""
+"""The one gate that every product passes. A limit whose figure is missing is not met."""
 
-from collections.abc import Iterator
-from typing import Annotated
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from pydantic import Field
+from cohortveil.findings import Findings, Measure, Subject
+from cohortveil.findings.metrics import METRICS
+from cohortveil.settings import Unit
+from cohortveil.study.limits import Limits
 
-from cohortveil.findings import SOURCE, Findings, Measure, Verdict
-from cohortveil.settings import Settings, Share
-
-Subject = tuple[str | None, str | None]
-"""A strategy, and a model or None for the table itself."""
-
-
-class Limits(Settings):
-    """A key that is left out gates nothing, and its verdict keeps the default margin."""
-
-    k: Annotated[int, Field(ge=1)] | None = None
-    average_risk: Share | None = None
-    singled_out: Share | None = None
-    suppression_rate: Share | None = None
-    epsilon: Annotated[float, Field(gt=0)] | None = None
-    membership_auroc: Annotated[float, Field(gt=0.5, lt=1)] | None = None
-    membership_tpr: Annotated[float, Field(gt=0.01, lt=1)] | None = None
-    extraction_correlation: Annotated[float, Field(gt=0, lt=1)] | None = None
-    attribute_gain: Annotated[float, Field(gt=0, lt=1)] | None = None
-
-
-_VERDICT_LIMITS = {
+_TABLE_FIGURES = {
+    "k": "smallest_class",
+    "average_risk": "prosecutor_average",
+    "singled_out": "singled_out_patients",
+    "suppression_rate": "suppression_rate",
+}
+_MODEL_VERDICTS = {
     "membership_auroc": "membership",
     "membership_tpr": "membership",
     "extraction_correlation": "extraction",
     "attribute_gain": "attribute",
 }
+Check = tuple[float | None, bool, dict[str, Any]]
+"""A figure, whether it meets its limit, and the reason with its facts."""
 
 
-def gate(findings: Findings, limits: Limits) -> Findings:
-    """The findings, with a `limit` row for each limit and each table or model that it concerns."""
-    return Findings.merged([findings, Findings(tuple(check_limits(findings, limits)))])
+@dataclass(frozen=True)
+class TableProduct:
+    strategy: str
+    model = None
+
+    def check(self, findings: Findings, key: str, limit: float) -> Check | None:
+        """None if the limit does not apply."""
+        if key not in _TABLE_FIGURES:
+            return None
+        subject, metric = (self.strategy, None), _TABLE_FIGURES[key]
+        value = figure(findings, subject, "reidentification", metric)
+        if key == "singled_out":
+            patients = figure(findings, subject, "reidentification", "patients")
+            value = value / patients if value is not None and patients else None
+        cost = METRICS["reidentification", metric].cost
+        return value, cost(value) <= cost(limit), {"reason": "missing" if value is None else key}
 
 
-def check_limits(findings: Findings, limits: Limits) -> Iterator[Measure]:
-    for verdict in findings.verdicts:
-        if verdict.analysis == "reidentification" and verdict.strategy != SOURCE:
-            yield from _check_table(findings, verdict.strategy, limits)
-        if verdict.analysis == "membership" and limits.epsilon is not None:
-            yield _check_epsilon(findings, (verdict.strategy, verdict.model), limits.epsilon)
-        yield from _check_verdict(verdict, limits)
+@dataclass(frozen=True)
+class ModelProduct:
+    strategy: str | None
+    model: str
+    unit: Unit
+    """What the study protects. An epsilon for one record can't meet a limit for patients."""
+    has_sensitive_inputs: bool
+
+    def check(self, findings: Findings, key: str, limit: float) -> Check | None:
+        if key == "epsilon":
+            spent = _headline(findings, (self.strategy, self.model), "privacy", "epsilon")
+            if spent is None or spent.value is None:
+                return None, False, {"reason": "no_guarantee"}
+            if spent.unit not in ("patient", self.unit):
+                return None, False, {"reason": "other_unit"}
+            return spent.value, spent.value <= limit, {"reason": key}
+        if key in _TABLE_FIGURES or (key == "attribute_gain" and not self.has_sensitive_inputs):
+            return None
+        wanted = (self.strategy, self.model, _MODEL_VERDICTS[key])
+        found = [
+            it.outcome for it in findings.verdicts if (it.strategy, it.model, it.analysis) == wanted
+        ]
+        outcome = found[0] if found else "missing"
+        facts = {"reason": "verdict", "verdict": wanted[2], "outcome": outcome}
+        return None, outcome == "not_detected", facts
 
 
-def all_met(findings: Findings) -> bool:
-    return all(row.details["met"] for row in findings.measures if row.analysis == "limit")
+Product = TableProduct | ModelProduct
 
 
-def limit_row(
-    subject: Subject, key: str, limit: float | None, value: float | None, met: bool, fact: str
-) -> Measure:
-    strategy, model = subject
-    name = " with ".join(f"'{part}'" for part in (model, strategy) if part) or "The model"
-    summary = f"{name} {'meets' if met else 'fails'} the limit {key} = {limit:g}: {fact}"
-    details = {"limit": limit, "met": met, "summary": summary}
-    return Measure("limit", key, value, strategy=strategy, model=model, details=details)
+def gate(products: Sequence[Product], findings: Findings, limits: Limits) -> tuple[Findings, bool]:
+    """The findings with a row for each limit and product, and whether all the products may go."""
+    rows = tuple(row for product in products for row in check_limits(product, findings, limits))
+    passed = bool(products) and not any(map(is_unmet, rows))
+    return Findings.merged([findings, Findings(rows)]), passed
 
 
-def _check_table(findings: Findings, strategy: str | None, limits: Limits) -> Iterator[Measure]:
-    subject = (strategy, None)
-
-    def figure(metric: str) -> float:
-        value = headline(findings, subject, "reidentification", metric)
-        assert value is not None, metric
-        return value
-
-    if limits.k is not None:
-        smallest = figure("smallest_class")
-        fact = f"its smallest class holds {smallest:,.0f}."
-        yield limit_row(subject, "k", limits.k, smallest, smallest >= limits.k, fact)
-    shares = {
-        "average_risk": (figure("prosecutor_average"), "the average risk of a record is {}."),
-        "singled_out": (
-            figure("singled_out_patients") / figure("patients"),
-            "all released columns together single out {} of its patients.",
-        ),
-        "suppression_rate": (figure("suppression_rate"), "it removes {} of the records."),
-    }
-    for key, (share, wording) in shares.items():
-        if (limit := getattr(limits, key)) is not None:
-            fact = wording.format(f"{100 * share:.3g}%")
-            yield limit_row(subject, key, limit, share, share <= limit, fact)
+def check_limits(product: Product, findings: Findings, limits: Limits) -> Iterator[Measure]:
+    for key, limit in limits.model_dump(exclude_none=True).items():
+        yield limit_row(product, key, limit, product.check(findings, key, limit))
 
 
-def _check_epsilon(findings: Findings, subject: Subject, limit: float) -> Measure:
-    spent = next(
-        (
-            row.value
-            for row in findings.measures
-            if (row.strategy, row.model) == subject
-            and (row.analysis, row.metric) == ("privacy", "epsilon")
-        ),
-        None,
+def limit_row(product: Product, key: str, limit: float, check: Check | None) -> Measure:
+    value, details = (check[0], {"met": check[1], **check[2]}) if check else (None, {})
+    return Measure(
+        "limit" if check else "inapplicable_limit", key, value,
+        strategy=product.strategy, model=product.model, details={"limit": limit, **details},
+    )  # fmt: skip
+
+
+def is_unmet(row: Measure) -> bool:
+    return row.analysis == "limit" and not row.details["met"]
+
+
+def figure(findings: Findings, subject: Subject, analysis: str, metric: str) -> float | None:
+    row = _headline(findings, subject, analysis, metric)
+    return row.value if row and row.method is None else None
+
+
+def _headline(findings: Findings, subject: Subject, analysis: str, metric: str) -> Measure | None:
+    """An analysis gives its figure for the whole cohort before those of any other method."""
+    wanted = (*subject, analysis, metric, "all")
+    rows = findings.measures
+    return next(
+        (r for r in rows if (r.strategy, r.model, r.analysis, r.metric, r.group) == wanted), None
     )
-    if spent is None:
-        return limit_row(subject, "epsilon", limit, None, False, "it has no privacy guarantee.")
-    return limit_row(subject, "epsilon", limit, spent, spent <= limit, f"it spends {spent:.4g}.")
-
-
-def _check_verdict(verdict: Verdict, limits: Limits) -> Iterator[Measure]:
-    met = verdict.outcome == "not_detected"
-    fact = f"the {verdict.analysis} verdict is {verdict.outcome.replace('_', ' ')}."
-    for key, analysis in _VERDICT_LIMITS.items():
-        if analysis == verdict.analysis and (limit := getattr(limits, key)) is not None:
-            yield limit_row((verdict.strategy, verdict.model), key, limit, None, met, fact)
-
-
-def headline(findings: Findings, subject: Subject, analysis: str, metric: str) -> float | None:
-    """The value of the one row that is about the whole cohort and has no method."""
-    wanted = (*subject, analysis, None, "all", metric)
-    for row in findings.measures:
-        if (row.strategy, row.model, row.analysis, row.method, row.group, row.metric) == wanted:
-            return row.value
-    return None

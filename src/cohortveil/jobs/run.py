@@ -1,4 +1,4 @@
-"""The `run` job: every strategy with every model, several times, under every attack."""
+"""`run`: every strategy with every model, several times, under every attack."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -6,20 +6,21 @@ from functools import partial
 from cohortveil.arrays import BoolArray
 from cohortveil.attacks.membership.splits import halves, models_for_runs, references_for
 from cohortveil.attacks.membership.subgroups import subgroups
-from cohortveil.attacks.target import Scored
+from cohortveil.attacks.target import Scored, Target
 from cohortveil.data.cohort import Cohort
+from cohortveil.deid.release import Release
 from cohortveil.errors import InputError
 from cohortveil.findings import Findings
 from cohortveil.jobs.assess.assessment import Assessment
 from cohortveil.jobs.assess.training_record import TrainingRecord, measure_training
 from cohortveil.jobs.assess.trial import Trial, derived_seed, probe
-from cohortveil.jobs.choice import choose
-from cohortveil.jobs.deidentify import each_release, measure_as_it_is, reusable_levels
+from cohortveil.jobs.choice import with_choice
 from cohortveil.jobs.execution.checkpoints import Checkpoints, FinishedRun, content_key
 from cohortveil.jobs.execution.context import JobInput, JobOutput
 from cohortveil.jobs.execution.cost import Meter
 from cohortveil.jobs.execution.provenance import shown_settings, versions
-from cohortveil.jobs.gate import gate
+from cohortveil.jobs.gate import ModelProduct, Product, TableProduct, gate
+from cohortveil.jobs.risk import measure_tables
 from cohortveil.learn.fit import fit
 from cohortveil.study.file import Study
 
@@ -39,28 +40,26 @@ class Candidate:
 
 def run_grid(job: JobInput, checkpoints: Checkpoints) -> JobOutput:
     job = replace(job, cohort=job.cohort.collected())
-    study = job.study
-    parts, candidates = [measure_as_it_is(job)], []
-    reusable: dict[str, str] = {}
-    for name, release, findings in each_release(job):
-        parts.append(findings)
-        reusable |= reusable_levels(name, release)
-        # Workers have no need of patients' ids.
-        cohort = replace(release.cohort, patient_ids=None)
-        candidates += [
+    study, candidates = job.study, list[Candidate]()
+
+    def add_candidates(name: str, release: Release) -> None:
+        cohort = replace(release.cohort, patient_ids=None)  # workers have no need of them
+        candidates.extend(
             Candidate(study, name, model, cohort, release.kept, release.depends_on_data)
             for model in study.all_models
-        ]
-    notes: dict[str, object] = {"reusable": reusable}
-    if candidates:
-        baseline = next(
-            (it for it in candidates if not study.all_models[it.model].private), candidates[0]
         )
+
+    tables = measure_tables(job, add_candidates)
+    parts, notes = [tables.findings], dict(tables.notes)
+    if candidates:
+        baseline = min(candidates, key=lambda it: study.all_models[it.model].private)
         notes["baseline"] = {"strategy": baseline.strategy, "model": baseline.model}
         parts += _assess_candidates(job, _fit_candidates(job, candidates, checkpoints), baseline)
-    findings = Findings.merged(parts)
-    findings = Findings.merged([gate(findings, study.limits), choose(findings, study.limits)])
-    return JobOutput(findings, notes)
+    protects = study.study.unit, bool(job.cohort.sensitive_inputs)
+    products: list[Product] = [*map(TableProduct, study.all_strategies)]
+    products += [ModelProduct(it.strategy, it.model, *protects) for it in candidates]
+    findings, _ = gate(products, Findings.merged(parts), study.limits)
+    return JobOutput(with_choice(products, findings, study.limits), notes)
 
 
 def _fit_candidates(
@@ -111,11 +110,8 @@ def _fit_run(candidate: Candidate, run: int, side: BoolArray) -> FinishedRun:
     record = TrainingRecord.of(model, seed if run == 0 else None)
     if run >= protocol.runs:  # fitted only to be a reference
         return Trial(scored), record
-    trial = probe(
-        candidate.cohort, candidate.kept, scored, model.predict,
-        risk=candidate.study.risk, seed=seed, run=run, meter=meter,
-    )  # fmt: skip
-    return trial, record
+    target = Target(candidate.cohort, scored, model.predict, candidate.study.risk, seed, run)
+    return probe(target, candidate.kept, meter), record
 
 
 def _assess_candidates(

@@ -1,4 +1,4 @@
-"""The `train` job: one model to hand out, entered in the ledger and audited."""
+"""`train`: one model to hand out, entered in the ledger and audited."""
 
 import math
 import secrets
@@ -10,18 +10,19 @@ from pathlib import Path
 import numpy as np
 
 from cohortveil.arrays import BoolArray
-from cohortveil.attacks.target import Predict, Scored
+from cohortveil.attacks.target import Predict, Scored, Target
 from cohortveil.data.cohort import Cohort
 from cohortveil.data.load import load_cohort
 from cohortveil.errors import InputError
 from cohortveil.findings import Findings, Measure
+from cohortveil.formats.ledger import StoredGuarantee
 from cohortveil.jobs.assess.single_model import SingleModel
 from cohortveil.jobs.assess.training_record import TrainingRecord, measure_training
 from cohortveil.jobs.execution.context import JobInput, JobOutput
 from cohortveil.jobs.execution.cost import Meter
-from cohortveil.jobs.gate import all_met, gate, limit_row
+from cohortveil.jobs.gate import ModelProduct, gate, limit_row
 from cohortveil.learn.export.model_file import write_model
-from cohortveil.learn.export.onnx_graph import check_exportable, write_onnx
+from cohortveil.learn.export.onnx_file import check_exportable, write_onnx
 from cohortveil.learn.fit import fit, planned_guarantee
 from cohortveil.learn.model import Model
 from cohortveil.learn.recipe import Recipe
@@ -44,12 +45,14 @@ def train_model(
     cohort = replace(job.cohort.collected().generalized(chosen.generalize), patient_ids=None)
     members = _secret_coins(cohort.patient_count, 1 - study.study.held_back)[cohort.patients]
 
+    product = ModelProduct(strategy, model, study.study.unit, bool(cohort.sensitive_inputs))
+
     def audited_model() -> JobOutput:
         fitted, findings = _fit_and_audit(job, cohort, members, recipe)
-        findings = gate(findings.about(strategy, model), study.limits)
-        guarantee = fitted.guarantee.model_dump(mode="json") if fitted.guarantee else None
+        findings, passed = gate([product], findings.about(strategy, model), study.limits)
+        guarantee = fitted.guarantee and StoredGuarantee.stored(fitted.guarantee.model_dump())
         described = notes | {"guarantee": guarantee, "inputs": list(cohort.inputs)}
-        if not all_met(findings):
+        if not passed:
             return JobOutput(findings, described)
         writers: dict[str, Writer] = {"model.safetensors": partial(write_model, fitted)}
         if onnx:
@@ -63,7 +66,10 @@ def train_model(
     try:
         entry = book.enter(model, planned, limit)
     except BudgetExceeded as refusal:
-        refused = limit_row((strategy, model), "epsilon", limit, None, False, str(refusal))
+        total, *others = refusal.totals
+        reason = "units" if others else "unbounded" if math.isinf(total.epsilon) else "total"
+        check = total.epsilon, False, {"reason": f"ledger_{reason}"}
+        refused = limit_row(product, "epsilon", limit or 0, check)
         return _with_totals(JobOutput(Findings((refused,)), notes), book)
     output = None
     try:
@@ -109,7 +115,7 @@ def _fit_and_audit(
     model = replace(model, spelling=study.data.spelling())
     progress("Training", 1, 1)
     scored = Scored(members, model.predict(cohort))
-    target = SingleModel(job, cohort, scored, model.predict, meter)
+    target = SingleModel(job, Target(cohort, scored, model.predict, study.risk, seed), meter)
     attacks = target.findings(target.references(partial(refit, recipe, unit)))
     spending = measure_training([TrainingRecord.of(model, seed)])
     return model, Findings.merged([attacks, spending])

@@ -24,7 +24,7 @@ from cohortveil.data.schema import Column, ColumnType, Outcome, Source
 from cohortveil.data.spelling import cell_text, header_key
 from cohortveil.errors import InputError
 from cohortveil.learn.fit import fit
-from cohortveil.learn.recipe import Kind, Recipe
+from cohortveil.learn.recipe import recipe_of
 from cohortveil.learn.scoring import predict_records
 from cohortveil.settings import Unit
 
@@ -55,7 +55,7 @@ class PrivateClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         *,
         patient: str | None = None,
         unit: Unit = "patient",
-        kind: Kind = "logistic",
+        kind: str = "logistic",
         delta: float | None = None,
         columns: Mapping[str, Mapping[str, Any]] | None = None,
         settings: Mapping[str, Any] | None = None,
@@ -80,8 +80,8 @@ class PrivateClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError("unit must be 'patient' or 'record'.")
         if groups is not None and self.patient is not None:
             raise InputError("Give either the patient column or groups, not both.")
-        recipe = Recipe(
-            kind=self.kind, epsilon=self.epsilon, delta=self.delta, **(self.settings or {})
+        recipe = recipe_of(
+            dict(kind=self.kind, epsilon=self.epsilon, delta=self.delta, **(self.settings or {}))
         )
         classes, labels = np.unique(y, return_inverse=True)
         if len(classes) < 2:
@@ -176,17 +176,14 @@ class PrivateClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
 
 def _type_of(dtype: nw.dtypes.DType) -> ColumnType:
-    if dtype.is_numeric():
+    if dtype.is_numeric() or dtype == nw.Duration:
         return "number"
     return "date" if dtype in (nw.Date, nw.Datetime) else "category"
 
 
 def _frame(X: Any) -> nw.DataFrame[Any]:
-    """With text column names, and durations in days."""
     frame: nw.DataFrame[Any] = nw.maybe_reset_index(nw.from_native(X, eager_only=True))
-    frame = frame.rename({name: str(name) for name in frame.columns})
-    durations = (name for name, dtype in frame.schema.items() if dtype == nw.Duration)
-    return frame.with_columns(frame[name].dt.total_seconds() / 86_400 for name in durations)
+    return frame.rename({name: str(name) for name in frame.columns})
 
 
 def _array(X: Any) -> Any:

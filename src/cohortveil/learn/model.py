@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from cohortveil.arrays import FloatArray
 from cohortveil.data.cohort import Cohort
@@ -9,20 +10,17 @@ from cohortveil.data.field import Field
 from cohortveil.data.levels import hides
 from cohortveil.data.schema import HIDDEN, Column, Hierarchy, Level, Source
 from cohortveil.errors import InputError
-from cohortveil.learn.families.pytorch import TorchModel
-from cohortveil.learn.families.trees import TreeEnsemble
-from cohortveil.learn.features.design import Design
 from cohortveil.learn.features.layout import MatrixLayout
-from cohortveil.learn.onnx_runtime import Export
 from cohortveil.learn.recipe import Recipe
 from cohortveil.learn.sgd.calibration import Calibration
-from cohortveil.learn.sgd.network import Network
 from cohortveil.learn.sgd.optimizer import Tuning
-from cohortveil.learn.sgd.plan import TrainingPlan
 from cohortveil.privacy.guarantee import Guarantee
 from cohortveil.settings import Settings, Unit
 
-Scorer = Network | TreeEnsemble | TorchModel | Export
+
+class Scorer(Protocol):
+    def score(self, layout: MatrixLayout, cohort: Cohort) -> FloatArray:
+        """Each record's logit, before calibration."""
 
 
 class Input(Settings):
@@ -45,6 +43,10 @@ class Input(Settings):
         return cls(column=column, level=level, hierarchy=field.hierarchy)
 
 
+def inputs_of(cohort: Cohort) -> dict[str, Input]:
+    return {name: Input.of(cohort.fields[name]) for name in cohort.inputs}
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     recipe: Recipe
@@ -52,24 +54,15 @@ class Model:
     inputs: Mapping[str, Input]
     layout: MatrixLayout
     scorer: Scorer
-    calibration: Calibration
+    calibration: Calibration = field(default_factory=Calibration)
     guarantee: Guarantee | None = None
     tuning: Tuning | None = None
     """The hyperparameters that were used, defaults included. None for trees."""
-    plan: TrainingPlan | None = None
     seconds_per_step: float | None = None
-    """Neither this nor the plan is saved."""
+    """Not saved."""
     seeded: bool = False
     spelling: Source = field(default_factory=Source)
     """How raw records are written: missing markers, encoding, decimal mark and date order."""
-
-    @property
-    def steps(self) -> int | None:
-        return self.plan.steps if self.plan else None
-
-    @property
-    def device(self) -> str:
-        return self.recipe.device or "cpu"
 
     @property
     def columns(self) -> dict[str, Column]:
@@ -85,8 +78,4 @@ class Model:
             raise InputError(f"The model needs columns that are not declared: {', '.join(absent)}.")
         raw = {name: to for name, to in self.levels.items() if cohort.fields[name].level is None}
         cohort = cohort.generalized(raw) if raw else cohort
-        if isinstance(self.scorer, Export):
-            return self.scorer.risks(self.layout, cohort)
-        if isinstance(self.scorer, TreeEnsemble):
-            return self.calibration.risks(self.scorer.logits(self.layout.ordinal(cohort)))
-        return self.calibration.risks(self.scorer.logits(Design.of(self.layout, cohort)))
+        return self.calibration.risks(self.scorer.score(self.layout, cohort))

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.special import logit
 
 from cohortveil.arrays import FloatArray
 from cohortveil.data.cohort import Cohort
@@ -14,14 +15,14 @@ from cohortveil.learn.features.layout import MatrixLayout, QuantileTransform, Vo
 
 
 @dataclass(frozen=True, eq=False)
-class Export:
+class OnnxScorer:
     """A graph from `write_onnx`. It is kept as a path, since a session can't go to a worker."""
 
     path: Path
 
-    def risks(self, layout: MatrixLayout, cohort: Cohort) -> FloatArray:
+    def score(self, layout: MatrixLayout, cohort: Cohort) -> FloatArray:
         (risks,) = open_session(self.path).run(None, onnx_inputs(layout, cohort))
-        return np.asarray(risks)
+        return np.asarray(logit(risks))
 
 
 def open_session(path: Path) -> Any:

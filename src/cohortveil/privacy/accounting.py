@@ -1,6 +1,7 @@
 """Epsilon from mechanisms, and noise from epsilon, by dp-accounting.
 
-Neighbouring tables differ by adding or removing one unit. Every figure is an upper bound.
+Every figure is an upper bound, from privacy loss distributions (Doroshenko et al., 2022) or from
+Rényi divergences (Mironov, 2017).
 """
 
 import functools
@@ -10,13 +11,11 @@ from collections.abc import Callable
 
 import dp_accounting
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize
 
 from cohortveil.errors import InputError
-from cohortveil.learn.recipe import Accountant
-from cohortveil.privacy.guarantee import Mechanism
-
-Mechanisms = tuple[Mechanism, ...]
+from cohortveil.privacy.mechanisms import Gaussian, Mechanism, Mechanisms
+from cohortveil.settings import Accountant
 
 _QUICK_ORDERS = (2, 3, 4, 6, 8, 16, 32, 64, 256)
 _LARGEST_PLD_LOSS = 600.0
@@ -50,11 +49,7 @@ def spent_epsilon(
 
 @functools.lru_cache(maxsize=64)
 def group_epsilon(mechanisms: Mechanisms, delta: float, size: int) -> float:
-    """The epsilon of adding or removing `size` units at once, at the same delta.
-
-    A step samples a binomial number of them, so its sum is a mixture of Gaussians. The bound is
-    never above that of a step which samples all of them.
-    """
+    """The epsilon of adding or removing `size` units at once, at the same delta."""
     rough = size * spent_epsilon(mechanisms, delta)
     delta = _delta_left(mechanisms, delta)
     unsampled = _gaussian_epsilon(_joint_noise(mechanisms) / size, delta)
@@ -116,25 +111,10 @@ def _joint_noise(mechanisms: Mechanisms) -> float:
 
 
 def _event(mechanisms: Mechanisms, size: int = 1) -> dp_accounting.DpEvent:
-    events = [
-        dp_accounting.SelfComposedDpEvent(_sampled_step(mechanism, size), mechanism.steps)
-        for mechanism in mechanisms
-        if mechanism.sampling_rate < 1
-    ]
+    parts = [mechanism for mechanism in mechanisms if mechanism.sampling_rate < 1]
     if unsampled := tuple(mechanism for mechanism in mechanisms if mechanism.sampling_rate == 1):
-        events.append(dp_accounting.GaussianDpEvent(_joint_noise(unsampled) / size))
-    return dp_accounting.ComposedDpEvent(events)
-
-
-def _sampled_step(mechanism: Mechanism, size: int) -> dp_accounting.DpEvent:
-    rate, noise = mechanism.sampling_rate, mechanism.noise
-    if size == 1:
-        return dp_accounting.PoissonSampledDpEvent(rate, dp_accounting.GaussianDpEvent(noise))
-    sampled = np.arange(size + 1)
-    chances = special.comb(size, sampled) * rate**sampled * (1 - rate) ** (size - sampled)
-    return dp_accounting.dp_event.MixtureOfGaussiansDpEvent(
-        noise, sampled.tolist(), chances.tolist()
-    )
+        parts.append(Gaussian(name="unsampled", noise=_joint_noise(unsampled)))
+    return dp_accounting.ComposedDpEvent([part.event(size) for part in parts])
 
 
 def _renyi_epsilon(mechanisms: Mechanisms, delta: float, orders: tuple[float, ...] | None) -> float:

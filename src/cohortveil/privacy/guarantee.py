@@ -1,74 +1,42 @@
-"""What a private model promises, as frozen data that its file and the ledger keep."""
+"""What a private product promises, as frozen data that its file and the ledger keep."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from cohortveil.learn.recipe import Accountant, Delta, Orders
-from cohortveil.settings import Settings, Unit
+from cohortveil.privacy.mechanisms import GROUP_SIZES, Mechanism, Mechanisms
+from cohortveil.settings import Accountant, Settings, Unit
 
-GROUP_SIZES = (2, 5, 10)
-"""The numbers of records for which a record-level guarantee is restated."""
-
-COVERS = (
-    "The weights, and every prediction or copy made from them.",
-    "The categories that the model knows, its scales and its handling of blanks.",
-    "The calibration of its risks.",
-)
-EXCLUDES = (
-    "The number of training units, which is public.",
-    "Settings chosen by looking at the same data, including declared ranges, values and "
-    "hierarchy files.",
-    "Reports, audit figures, released tables and other models made from the same data.",
-    "What the model says of people in general, which also holds for those who were not in it.",
-)
-
-
-class Mechanism(Settings):
-    """Gaussian noise added, `steps` times, to a sum over a Poisson sample of the units."""
-
-    name: Literal["encoding", "dp-sgd", "calibration"]
-    noise: NonNegativeFloat
-    """The noise's standard deviation, over the most that one unit can move the sum in L2."""
-    sampling_rate: Annotated[float, Field(gt=0, le=1)] = 1.0
-    steps: PositiveInt = 1
-    threshold_delta: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    """A bound on the chance of naming a category that only the added unit has."""
+Delta = Annotated[float, Field(gt=0, lt=1)]
+Orders = Annotated[tuple[Annotated[float, Field(gt=1, le=10_000)], ...], Field(min_length=1)]
 
 
 class Guarantee(Settings):
     """(epsilon, delta)-differential privacy against adding or removing one unit."""
 
-    epsilon: Annotated[float, Field(ge=0, allow_inf_nan=True)]
+    epsilon: NonNegativeFloat
     """Of all mechanisms together."""
-    sgd_epsilon: Annotated[float, Field(ge=0, allow_inf_nan=True)]
-    """Of DP-SGD alone, at the same delta."""
     delta: Delta
     unit: Unit
     units: PositiveInt
     accountant: Accountant
     orders: Orders | None = None
-    mechanisms: tuple[Mechanism, ...]
-    covers: tuple[str, ...] = COVERS
-    excludes: tuple[str, ...] = EXCLUDES
+    mechanisms: Mechanisms
+    covers: tuple[str, ...] = ()
+    excludes: tuple[str, ...] = ()
 
-    @property
-    def sgd(self) -> Mechanism:
-        return next(mechanism for mechanism in self.mechanisms if mechanism.name == "dp-sgd")
+    def mechanism(self, name: str) -> Mechanism | None:
+        return next((it for it in self.mechanisms if it.name == name), None)
 
-    @property
-    def noise(self) -> float:
-        return self.sgd.noise
+    def epsilon_of(self, part: Mechanism) -> float:
+        # dp-accounting takes most of a second to load, and scoring has no use for it.
+        from cohortveil.privacy.accounting import spent_epsilon
 
-    @property
-    def steps(self) -> int:
-        return self.sgd.steps
+        return spent_epsilon((part,), self.delta, self.accountant, self.orders)
 
     def group_epsilons(self) -> dict[int, float]:
         """For a record-level guarantee, the epsilon of patients with several records."""
-        if self.unit == "patient":
-            return {}
-        # dp-accounting takes most of a second to load, and scoring has no use for it.
         from cohortveil.privacy.accounting import group_epsilon
 
-        return {size: group_epsilon(self.mechanisms, self.delta, size) for size in GROUP_SIZES}
+        sizes = GROUP_SIZES if self.unit == "record" else ()
+        return {size: group_epsilon(self.mechanisms, self.delta, size) for size in sizes}

@@ -1,4 +1,4 @@
-"""Histograms under differential privacy: all that is learned of the data besides gradients.
+"""Noisy histograms (Dwork et al., 2006), under the Gaussian mechanism.
 
 One unit changes each histogram by at most 1 in L2. With noise of
 `noise * sqrt(total_weight / weight)` on each, they are together one Gaussian mechanism with that
@@ -6,21 +6,16 @@ One unit changes each histogram by at most 1 in L2. With noise of
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 from scipy import ndimage, special
 
 from cohortveil.arrays import FloatArray, IntArray
-from cohortveil.privacy.guarantee import GROUP_SIZES
+from cohortveil.privacy.contributions import ContributionBound, Tally
+from cohortveil.privacy.mechanisms import GROUP_SIZES
 from cohortveil.privacy.noise import Randomness
-
-Tally = Mapping[str | None, float]
-
-_RECORDS_PER_UNIT = 16
-"""How many of a unit's records speak for a category. No group of records may be larger."""
 
 _MANTISSA_BITS = 23
 _BITS_PER_LEVEL = 3
@@ -28,41 +23,6 @@ _CHILDREN = np.arange(1 << _BITS_PER_LEVEL, dtype=np.uint32)
 _SMALLEST, _LARGEST = 2.0**-40, 2.0**50
 _OCTAVES = np.concatenate([sign * 2.0 ** np.arange(-40, 51) for sign in (1, -1)])
 _OCTAVE_CELLS = _OCTAVES.astype(np.float32).view(np.uint32) >> _MANTISSA_BITS
-
-
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """The rows that speak for each unit. They are drawn whatever the other units hold."""
-
-    rows: IntArray
-    units: IntArray
-    """The unit of each of `rows`."""
-    firsts: IntArray
-    """One row for each unit."""
-    sizes: IntArray
-    """How many records each unit has in all."""
-
-    @classmethod
-    def drawn(cls, owners: IntArray, randomness: Randomness) -> "Sample":
-        order = np.lexsort((randomness.words(len(owners)), owners))
-        _, starts, sizes = np.unique(owners[order], return_index=True, return_counts=True)
-        units = np.repeat(np.arange(len(sizes)), sizes)
-        kept = np.arange(len(order)) - starts[units] < _RECORDS_PER_UNIT
-        return cls(order[kept], units[kept], order[starts], sizes)
-
-    def tally(self, keys: pl.Series, codes: IntArray) -> Tally:
-        """The weight of each key that the rows have, in the order of the keys' text.
-
-        A unit's counts of keys are scaled to an L2 norm of 1, so varied records say more.
-        """
-        distinct = keys.unique().sort(nulls_last=True)
-        ranks = keys.rank("dense").fill_null(len(distinct)).to_numpy().astype(np.int64) - 1
-        pairs = self.units * len(distinct) + ranks[codes[self.rows]]
-        pairs, repeats = np.unique(pairs, return_counts=True)
-        units, ranks = np.divmod(pairs, len(distinct))
-        shares = repeats / np.sqrt(np.bincount(units, repeats**2))[units]
-        weights = np.bincount(ranks, shares, len(distinct))
-        return dict(zip(distinct.filter(weights > 0), weights[weights > 0].tolist(), strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +59,9 @@ class NoisyHistograms:
         noisy = self.noisy(np.array([tally.get(key, 0) for key in candidates]), weight)
         return dict(zip(candidates, np.maximum(noisy, 0).tolist(), strict=True))
 
-    def frequent(self, tally: Tally, delta: float, weight: float) -> Tally:
+    def frequent(
+        self, tally: Tally, bound: ContributionBound, delta: float, weight: float
+    ) -> Tally:
         """Counts of the keys that are common enough to be named.
 
         An added unit, or a reported group of records, brings few keys of its own, and each has
@@ -107,7 +69,7 @@ class NoisyHistograms:
         """
         if not self._deviation:
             return tally
-        sigmas = -special.ndtri(delta / _RECORDS_PER_UNIT)
+        sigmas = -special.ndtri(delta / bound.records)
         threshold = max(GROUP_SIZES) + 0.5 + sigmas * self.deviation(weight)
         noisy = zip(tally, self.noisy(np.array(list(tally.values())), weight).tolist(), strict=True)
         return {key: count for key, count in noisy if count > threshold}
@@ -152,8 +114,8 @@ class NoisyHistograms:
 def _cell_counts(cells: IntArray, counts: IntArray, wanted: IntArray) -> FloatArray:
     """The total count in each wanted cell. `wanted` is sorted."""
     places = np.searchsorted(wanted, cells)
-    matched = np.append(wanted, -1)[places] == cells
-    return np.bincount(places[matched], counts[matched], len(wanted)).astype(np.float64)
+    is_wanted = np.append(wanted, -1)[places] == cells
+    return np.bincount(places[is_wanted], counts[is_wanted], len(wanted)).astype(np.float64)
 
 
 def _shared_out(masses: FloatArray, noisy: FloatArray, deviation: float) -> FloatArray:

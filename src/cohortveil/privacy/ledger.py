@@ -2,28 +2,29 @@
 
 import json
 import math
-import os
-import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal, get_args
+from typing import get_args
 
 from filelock import FileLock
 
 from cohortveil.errors import InputError
+from cohortveil.formats.ledger import StoredLedger
+from cohortveil.output import publish
 from cohortveil.privacy.accounting import spent_epsilon
 from cohortveil.privacy.guarantee import Guarantee
 from cohortveil.settings import Settings, Unit
 
-FORMAT = 1
-
 
 class BudgetExceeded(Exception):
-    """Training was refused, because it would take the study past its limit on epsilon."""
+    """A product was refused, because it would take these totals past the limit on epsilon."""
+
+    def __init__(self, totals: Sequence["Total"]) -> None:
+        self.totals = totals
 
 
 class Entry(Settings):
@@ -32,11 +33,6 @@ class Entry(Settings):
     time: datetime
     guarantee: Guarantee | None
     """None for a plain model."""
-
-
-class _Contents(Settings):
-    format: Literal[1] = 1
-    entries: tuple[Entry, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -59,15 +55,8 @@ class Ledger:
             text = self.path.read_bytes()
         except FileNotFoundError:
             return ()
-        try:
-            version = int(json.loads(text)["format"])
-            if version <= FORMAT:
-                return _Contents.model_validate_json(text).entries
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"The ledger {self.path} is damaged. Restore a copy.") from error
-        raise InputError(
-            f"The ledger {self.path} has format {version}, and this cohortveil reads up to "
-            f"{FORMAT}. Upgrade cohortveil."
+        return StoredLedger.opened(
+            text, f"The ledger {self.path}", lambda it: tuple(Entry(**e) for e in it["entries"])
         )
 
     def totals(self) -> tuple[Total, ...]:
@@ -82,8 +71,9 @@ class Ledger:
         entry = Entry(id=uuid.uuid4().hex, model=model, time=datetime.now(UTC), guarantee=guarantee)
         with self._locked():
             entries = (*self.entries(), entry)
-            if limit is not None:
-                _enforce(_totals(entries), limit, model)
+            # Patient-level and record-level epsilons have no common total.
+            if limit and (len(totals := _totals(entries)) > 1 or totals[0].epsilon > limit):
+                raise BudgetExceeded(totals)
             self._write(entries)
         return entry
 
@@ -104,15 +94,9 @@ class Ledger:
             ) from error
 
     def _write(self, entries: tuple[Entry, ...]) -> None:
-        handle, draft = tempfile.mkstemp(prefix=f".{self.path.name}.", dir=self.path.parent)
-        try:
-            with os.fdopen(handle, "wb") as stream:
-                stream.write(_Contents(entries=entries).model_dump_json(indent=1).encode())
-                stream.flush()
-                os.fsync(handle)
-            Path(draft).replace(self.path)
-        finally:
-            Path(draft).unlink(missing_ok=True)
+        stored = StoredLedger.stored({"entries": [it.model_dump(mode="json") for it in entries]})
+        text = json.dumps(stored, indent=1).encode()
+        publish(self.path.parent, {self.path.name: lambda file: file.write(text)})
 
 
 def _totals(entries: Sequence[Entry]) -> tuple[Total, ...]:
@@ -133,23 +117,3 @@ def _total(unit: Unit, guarantees: Sequence[Guarantee], plain: int) -> Total:
     accountants = {(one.accountant, one.orders) for one in guarantees}
     accountant, orders = accountants.pop() if len(accountants) == 1 else ("pld", None)
     return Total(unit, spent_epsilon(mechanisms, delta, accountant, orders), delta, len(guarantees))
-
-
-def _enforce(totals: Sequence[Total], limit: float, model: str) -> None:
-    refused = f"Training '{model}' was refused"
-    if len(totals) > 1:
-        raise BudgetExceeded(
-            f"{refused}: the ledger would hold both patient-level and record-level models, "
-            f"whose epsilons have no common total to keep within the limit of {limit:g}."
-        )
-    (total,) = totals
-    if math.isinf(total.epsilon):
-        raise BudgetExceeded(
-            f"{refused}: a model without differential privacy makes the total epsilon unbounded, "
-            f"and the limit is {limit:g}."
-        )
-    if total.epsilon > limit:
-        raise BudgetExceeded(
-            f"{refused}: it would bring the total epsilon per {total.unit} to "
-            f"{total.epsilon:.4g}, and the limit is {limit:g}."
-        )

@@ -1,4 +1,4 @@
-"""The cryptographic generator behind all sampling and noise."""
+"""The cryptographic generator behind all sampling and noise (Box and Muller, 1958)."""
 
 import hashlib
 import math

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from cohortveil.findings import SOURCE
-from cohortveil.report.document import Document, Subject, subject_name
-from cohortveil.report.formats import brief, count, counted, decimal, percent
+from cohortveil.findings import SOURCE, Subject
+from cohortveil.report.document import Document, subject_name
+from cohortveil.report.words.formats import brief, count, counted, decimal, percent
 
 _QUESTIONS = {
     "reidentification": "Can people be picked out of the table?",

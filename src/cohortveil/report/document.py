@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from cohortveil.findings import SOURCE
+from cohortveil.findings import SOURCE, Subject
+from cohortveil.findings.metrics import METRICS
 
 Row = Mapping[str, Any]
-Subject = tuple[str | None, str | None]
+_METRIC_NAMES = {name for _, name in METRICS}
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Rows:
         rows = self.rows
         for column, value in wanted.items():
             allowed = value if isinstance(value, set) else {value}
+            if column == "metric" and not allowed <= _METRIC_NAMES:
+                raise ValueError(f"{value} is not a registered metric.")
             rows = tuple(row for row in rows if row.get(column) in allowed)
         return Rows(rows)
 

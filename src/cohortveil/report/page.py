@@ -6,7 +6,6 @@ from typing import Any
 
 import jinja2
 
-from cohortveil.report import formats as wording
 from cohortveil.report.answers import answers, scope
 from cohortveil.report.charts.catalogue import charts
 from cohortveil.report.charts.forest_plots import forests
@@ -14,6 +13,7 @@ from cohortveil.report.document import Document, subject_name
 from cohortveil.report.tables.models import model_tables
 from cohortveil.report.tables.pivot import Table, detail, figure, pivot, subject
 from cohortveil.report.tables.releases import release_tables
+from cohortveil.report.words import formats as wording
 
 _TITLES = {
     "risk": "Re-identification risk",
@@ -24,8 +24,7 @@ _TITLES = {
 }
 
 
-def render(stored: Mapping[str, Any]) -> str:
-    document = Document.of(stored)
+def render(document: Document) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("cohortveil.report"),
         autoescape=True,
@@ -40,6 +39,7 @@ def render(stored: Mapping[str, Any]) -> str:
         scope=scope(document),
         answers=list(answers(document)),
         limits=document.of_analysis("limit"),
+        unchecked=_unchecked(document),
         charts=charts(document),
         forests=forests(document),
         release_tables=release_tables(document),
@@ -58,9 +58,9 @@ def _costs(document: Document) -> Table:
         document.of_analysis("cost"),
         ("Stage", lambda row: str(row["method"]).capitalize()),
         {
-            "Seconds": figure("seconds", lambda seconds: f"{seconds:,.2f}"),
-            "Peak memory": figure("peak_memory", wording.megabytes),
-            "Milliseconds a step": figure("seconds_per_step", lambda it: wording.brief(1000 * it)),
+            "Seconds": figure("seconds"),
+            "Peak memory": figure("peak_memory"),
+            "Seconds a step": figure("seconds_per_step"),
             "Device": detail("device"),
         },
         lambda row: subject(row) or "Whole study",
@@ -74,3 +74,9 @@ def _settings(settings: Mapping[str, Any]) -> dict[str, str]:
         named = name in ("columns", "strategies", "models")
         tables |= {f"{name}.{key}": it for key, it in table.items()} if named else {name: table}
     return {name: json.dumps(table, ensure_ascii=False) for name, table in tables.items() if table}
+
+
+def _unchecked(document: Document) -> list[str]:
+    """The limits that applied to none of this command's products."""
+    checked = {row["metric"] for row in document.of_analysis("limit")}
+    return sorted({row["metric"] for row in document.of_analysis("inapplicable_limit")} - checked)

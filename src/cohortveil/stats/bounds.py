@@ -1,4 +1,4 @@
-"""Bounds that hold at any sample size and far into the tails, and the correction of p-values."""
+"""Bounds that hold at any sample size and far into the tails."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,11 +33,3 @@ def auroc_bounds(
     """
     wins = np.multiply(auroc, smaller_class)
     return binomial_bounds(wins, smaller_class, np.divide(tail, np.e))
-
-
-def benjamini_hochberg(p_values: FloatArray) -> FloatArray:
-    """For each test, the lowest false discovery rate at which it is a discovery."""
-    # Importing scipy.stats takes a good part of a second, and few commands need it.
-    from scipy.stats import false_discovery_control
-
-    return np.asarray(false_discovery_control(p_values))

@@ -10,16 +10,14 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import Field, PrivateAttr, ValidationError, field_validator, model_validator
 
-from cohortveil.attacks.attribute.settings import AttributeSettings
-from cohortveil.attacks.extraction.settings import ExtractionSettings
-from cohortveil.attacks.membership.settings import MembershipSettings
+from cohortveil.attacks.settings import AttackSettings
 from cohortveil.data.schema import Column, Outcome, Source
 from cohortveil.deid.strategy import ReidentificationSettings, Strategy, default_strategies
 from cohortveil.errors import InputError, suggestion
 from cohortveil.findings import SOURCE
-from cohortveil.jobs.gate import Limits
-from cohortveil.learn.recipe import Recipe, default_recipes
+from cohortveil.learn.recipe import AnyRecipe, Recipe, default_recipes
 from cohortveil.settings import Settings, Unit
+from cohortveil.study.limits import Limits
 
 Named = TypeVar("Named")
 
@@ -39,7 +37,7 @@ class Protocol(Settings):
     """Whether the records are made up, which every report then says."""
 
 
-class Risk(ReidentificationSettings, MembershipSettings, ExtractionSettings, AttributeSettings):
+class Risk(ReidentificationSettings, AttackSettings):
     """The `[risk]` table."""
 
 
@@ -49,7 +47,7 @@ class Study(Settings):
     columns: Annotated[dict[str, Column], Field(min_length=1)]
     outcome: Outcome | None = None
     strategies: dict[str, Strategy] = Field(default_factory=dict)
-    models: dict[str, Recipe] = Field(default_factory=dict)
+    models: dict[str, AnyRecipe] = Field(default_factory=dict)
     risk: Risk = Risk()
     limits: Limits = Limits()
     _path: Path | None = PrivateAttr(None)

@@ -5,12 +5,13 @@ from scipy.special import expit
 
 from cohortveil.attacks.membership.controls import check_controls
 from cohortveil.attacks.membership.measure import measure_membership
-from cohortveil.attacks.membership.settings import Margins, MembershipSettings
 from cohortveil.attacks.membership.splits import halves
 from cohortveil.attacks.membership.subgroups import subgroups
+from cohortveil.attacks.settings import AttackSettings, Margins
 from cohortveil.attacks.target import Scored
 from cohortveil.data.load import load_cohort
 from cohortveil.data.schema import Column, Outcome, Source
+from cohortveil.report.words.english import worded
 from cohortveil.stats.bootstrap import Resampler
 
 COLUMNS = {
@@ -61,7 +62,7 @@ class Hospital:
         return self.audit_runs([target], [references], **options)
 
     def audit_runs(self, targets, references, **options):
-        settings = MembershipSettings(screen_resamples=200)
+        settings = AttackSettings(screen_resamples=200)
         defaults = {
             "settings": settings,
             "margins": Margins(),
@@ -75,7 +76,7 @@ class Hospital:
 class Audit:
     def __init__(self, findings):
         self.measures = findings.measures
-        (verdict,) = findings.verdicts
+        (verdict,) = worded(findings).verdicts
         self.outcome, self.summary = verdict.outcome, verdict.summary
 
     def rows(self, metric):

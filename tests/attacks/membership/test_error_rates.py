@@ -11,8 +11,8 @@ from cohortveil.attacks.membership.scoring.performance import Examiner, best_thr
 from cohortveil.attacks.membership.scoring.rates import Scoreboard
 from cohortveil.attacks.membership.scoring.roster import Roster
 from cohortveil.attacks.membership.screen import screen_labels
-from cohortveil.attacks.membership.settings import Margins, MembershipSettings
 from cohortveil.attacks.membership.splits import halves
+from cohortveil.attacks.settings import AttackSettings, Margins
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.groups import Group
 
@@ -118,7 +118,7 @@ def test_more_looks_lower_the_bound():
 def test_the_screen_rarely_confirms_a_label_when_none_leaks(runs):
     random = np.random.default_rng(6)
     population = consecutive_groups([11] * 15 + [25] * 15)
-    count, settings = len(population), MembershipSettings(screen_records=1, screen_resamples=200)
+    count, settings = len(population), AttackSettings(screen_records=1, screen_resamples=200)
     any_confirmed = []
     for seed in range(100):
         members, resampler = list(halves(count, runs, seed)), Resampler.draw(count, 0, seed)

@@ -11,8 +11,8 @@ from cohortveil.attacks.membership.attacks import ATTACKS, rmia
 from cohortveil.attacks.membership.controls import check_controls
 from cohortveil.attacks.membership.evidence import Evidence
 from cohortveil.attacks.membership.measure import measure_headline
-from cohortveil.attacks.membership.settings import Margins
 from cohortveil.attacks.membership.splits import references_for
+from cohortveil.attacks.settings import Margins
 from cohortveil.attacks.target import Scored
 from cohortveil.errors import InputError
 from cohortveil.stats.bootstrap import Resampler

@@ -2,13 +2,13 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cohortveil.attacks.membership.settings import MembershipSettings
 from cohortveil.attacks.membership.splits import halves, models_for_runs, references_for
+from cohortveil.attacks.settings import AttackSettings
 
 
 @given(runs=st.integers(1, 9), wanted=st.none() | st.integers(2, 9), patients=st.integers(2, 50))
 def test_every_patient_has_references_with_and_without_them(runs, wanted, patients):
-    models = models_for_runs(runs, MembershipSettings(reference_models=wanted))
+    models = models_for_runs(runs, AttackSettings(reference_models=wanted))
     members = halves(patients, models, seed=runs)
     assert (abs(2 * members.sum(axis=1) - patients) <= 1).all()
     for run in range(runs):

@@ -2,8 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from cohortveil.attacks.membership.settings import MembershipSettings
 from cohortveil.attacks.membership.subgroups import subgroups
+from cohortveil.attacks.settings import AttackSettings
 from cohortveil.data.load import load_cohort
 from cohortveil.data.schema import Column, Outcome, Source
 from cohortveil.errors import InputError
@@ -15,7 +15,7 @@ def groups_of(values, column, patients=None, named=()):
         {"id": patients or range(count), "x": values, "died": np.arange(count) % 2}
     )
     cohort = load_cohort(Source(patient="id"), {"x": column}, Outcome(column="died"), table)
-    groups = subgroups(cohort, MembershipSettings(subgroups=named))
+    groups = subgroups(cohort, AttackSettings(subgroups=named))
     return {group.name: len(group.rows) for group in groups}
 
 

@@ -7,10 +7,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from cohortveil.arrays import BoolArray
-from cohortveil.attacks.attribute.probe import sensitive_inputs
 from cohortveil.attacks.target import Probe
 from cohortveil.data.cohort import Cohort
-from cohortveil.findings import Findings, Measure, Verdict
+from cohortveil.findings import Findings, Measure, Verdict, VerdictOutcome
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.bounds import binomial_bounds
 from cohortveil.stats.estimate import TAIL, Estimate
@@ -36,17 +35,13 @@ def measure_attribute(
     margin: float = GAIN_MARGIN,
     comparisons: int = 1,
 ) -> Findings:
-    """`comparisons` counts the attribute verdicts in the report, for which the bounds are corrected."""
-    columns = sensitive_inputs(cohort)
+    """Bounds are corrected for `comparisons`, the number of attribute verdicts in the report."""
+    columns = cohort.sensitive_inputs
     if not columns:
         return Findings()
     probes = [probe for probe in probes if probe]
     if not probes:
-        summary = (
-            "Sensitive values were not attacked: that takes a model that can be queried, "
-            "and enough patients with each of two values."
-        )
-        return Findings(verdicts=(Verdict("attribute", "undetermined", summary),))
+        return Findings(verdicts=(_answer("undetermined", "not_attacked"),))
     pooled = {key: np.concatenate([probe[key] for probe in probes]) for key in probes[0]}
     groups = {"all": True, "outcome=positive": cohort.labels[pooled["rows"]]}
     tail = TAIL / (comparisons * len(columns) * len(groups))
@@ -121,27 +116,17 @@ def _verdict(
 ) -> Verdict:
     worst = max((comparison.gain for comparison in found), key=lambda gain: gain.low or 0)
     if (worst.low or 0) > margin:
-        whom = "" if worst.group == "all" else " with a positive outcome"
-        summary = (
-            f"The model gives away '{worst.method}': it adds {100 * (worst.value or 0):.0f} points "
-            f"more to the accuracy of a guess for its own patients{whom} than for others."
-        )
-        return Verdict("attribute", "exposed", summary)
+        facts = {"column": worst.method, "group": worst.group, "gain": worst.value}
+        return _answer("exposed", "past_margin", **facts)
     cleared = {
         comparison.gain.method
         for comparison in whole
         if (comparison.gain.high or 0) < margin and (comparison.control.low or 0) > margin
     }
-    if unsettled := ", ".join(f"'{name}'" for name in columns if name not in cleared):
-        summary = (
-            f"For {unsettled}, these patients can neither show nor rule out that the model adds "
-            f"{100 * margin:g} points more to the accuracy of a guess for its own than for others."
-        )
-        return Verdict("attribute", "undetermined", summary)
-    most = max(comparison.gain.high or 0 for comparison in whole)
-    summary = (
-        f"No leak of sensitive values was found: the model adds at most {100 * most:.1f} points "
-        "more to the accuracy of a guess for its own patients than for others, "
-        "and the attack caught a leaky control."
-    )
-    return Verdict("attribute", "not_detected", summary)
+    if unsettled := [name for name in columns if name not in cleared]:
+        return _answer("undetermined", "wide_bounds", columns=unsettled, margin=margin)
+    return _answer("not_detected", "within_margin", gain=max(it.gain.high or 0 for it in whole))
+
+
+def _answer(outcome: VerdictOutcome, reason: str, **facts: object) -> Verdict:
+    return Verdict("attribute", outcome, "attacks", reason, facts)

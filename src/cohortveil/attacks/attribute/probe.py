@@ -1,4 +1,4 @@
-"""Guessing sensitive values with and without one fitted model.
+"""Guessing sensitive values with one fitted model and by imputation (Jayaraman and Evans, 2022).
 
 The attacker knows a record's outcome and its other columns, and has a short list of candidates
 that holds the true value. A model that memorized the record fits its outcome best under that one.
@@ -7,12 +7,12 @@ that holds the true value. A model that memorized the record fits its outcome be
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.random import Generator
 from scipy.special import logit
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.attacks.additive import Basis, gram, solve_ridge
-from cohortveil.attacks.attribute.settings import AttributeSettings
-from cohortveil.attacks.target import Predict, Probe, Scored
+from cohortveil.attacks.target import Probe, Target
 from cohortveil.data.cohort import Cohort
 from cohortveil.data.field import Field
 from cohortveil.findings import SMALLEST_NAMED_GROUP
@@ -45,38 +45,28 @@ class _Game:
     """For each record and class, the imputer's score."""
 
 
-def sensitive_inputs(cohort: Cohort) -> tuple[str, ...]:
-    return tuple(name for name in cohort.named("sensitive") if name in cohort.inputs)
-
-
-def probe_attribute(
-    cohort: Cohort,
-    target: Scored,
-    predict: Predict | None,
-    settings: AttributeSettings,
-    seed: int,
-    run: int,
-) -> Probe:
+def probe_attribute(target: Target) -> Probe:
     """For each attacked record: whether the imputer, the attack and the control guessed right."""
+    cohort, predict = target.cohort, target.predict
     if predict is None:
         return {}
-    random = np.random.default_rng([seed, run, *b"attribute"])
+    random = np.random.default_rng([target.seed, target.run, *b"attribute"])
     known = (random.random(cohort.patient_count) < _KNOWN_SHARE)[cohort.patients]
     folds = (random.random(cohort.patient_count) < 0.5)[cohort.patients]
     parts = []
-    for column, name in enumerate(sensitive_inputs(cohort)):
+    for column, name in enumerate(cohort.sensitive_inputs):
         others = [other for other in cohort.inputs if other != name]
         # With no other input, the outcome, which is the same for all in a game, imputes nothing.
         basis = Basis.of(cohort, others or [str(cohort.outcome)], _IMPUTER_WIDTH)
         for positive in (False, True):
             rows = random.permutation(np.flatnonzero(cohort.labels == positive))
-            game = _game(cohort, name, rows, known, target.members, basis, settings, random)
+            game = _game(target, name, rows, known, basis, random)
             if game is None:
                 continue
             asked = cohort.take(game.rows.repeat(game.candidates.shape[1]))
             risks = predict(asked.with_codes({name: game.candidates.ravel()}))
             fits = (risks if positive else 1 - risks).reshape(game.candidates.shape)
-            members, fold = target.members[game.rows], folds[game.rows]
+            members, fold = target.scored.members[game.rows], folds[game.rows]
             by_heart = members & (random.random(len(members)) < _CONTROL_SHARE)
             control = fits.copy()
             control[by_heart, game.truth[by_heart]] = 1
@@ -95,16 +85,10 @@ def probe_attribute(
 
 
 def _game(
-    cohort: Cohort,
-    name: str,
-    rows: IntArray,
-    known: BoolArray,
-    members: BoolArray,
-    basis: Basis,
-    settings: AttributeSettings,
-    random: np.random.Generator,
+    target: Target, name: str, rows: IntArray, known: BoolArray, basis: Basis, random: Generator
 ) -> _Game | None:
     """`rows` are in random order. None if fewer than two classes have enough patients."""
+    cohort, members, settings = target.cohort, target.scored.members, target.settings
     codes = cohort.codes(name)
     classes = _classes(cohort.fields[name], codes[rows])[codes[rows]]
     cells = []

@@ -34,8 +34,7 @@ def measure_extraction(
     Given a `margin`, correlation alone decides the verdict.
     """
     if not probes[0]:
-        summary = "Too few patients were held back to copy the model and then test the copy."
-        return Findings(verdicts=(Verdict("extraction", "undetermined", summary),))
+        return Findings(verdicts=(Verdict("extraction", "undetermined", "attacks", "too_few"),))
     probes = [probe for probe in probes if probe]
     headline = _headline(cohort, probes, resampler)
     among, patients = resampler.among(cohort.patients[probes[0]["rows"][: _swept(probes[0])]])
@@ -138,44 +137,24 @@ def _best(headline: Measure, sweep: Sequence[Measure]) -> Measure:
 def _verdict(
     best: Measure, needed: Sequence[Measure], control: Measure, patients: int, margin: float
 ) -> Verdict:
-    if best.value is None or best.low is None or best.high is None:
-        summary = "The model or its copy gave all records one risk, so they can't be compared."
-        return Verdict("extraction", "undetermined", summary)
-    queries, source = best.details["queries"], best.details["source"]
-    found = (
-        f"from {queries:,} {source} queries, the best copy's risks correlate {best.value:.3f} "
-        "with the model's"
-    )
-    outcome: VerdictOutcome = "undetermined"
-    if best.low > margin:
-        fewest = min((row.value for row in needed if row.value), default=queries)
-        sooner = f", and {fewest:,} queries reach {CORRELATION_MARGIN}"
-        outcome = "exposed"
-        summary = f"The model can be copied: {found}{sooner if fewest < 0.9 * queries else ''}."
-    elif best.high >= margin:
-        summary = (
-            f"Copying can be neither shown nor ruled out: {found}, too near {margin:g} to tell."
-        )
-    elif patients < _FEWEST_PATIENTS_ASKED:
-        summary = f"The records of {patients:,} patients are too few to rule out a copy: {found}."
-    elif (control.low or 0) <= margin:
-        summary = f"These queries could not copy even a simple control model: {found}."
-    else:
-        outcome = "not_detected"
-        summary = (
-            f"No close copy was made, though more queries might make one: {found}, "
-            f"below {margin:g}."
-        )
-    return Verdict("extraction", outcome, summary)
+    rules: list[tuple[bool, VerdictOutcome, str]] = [
+        (None in (best.value, best.low, best.high), "undetermined", "constant"),
+        ((best.low or 0) > margin, "exposed", "past_margin"),
+        ((best.high or 0) >= margin, "undetermined", "wide_bounds"),
+        (patients < _FEWEST_PATIENTS_ASKED, "undetermined", "few_asked"),
+        ((control.low or 0) <= margin, "undetermined", "control_missed"),
+        (True, "not_detected", "within_margin"),
+    ]
+    outcome, reason = next(rule[1:] for rule in rules if rule[0])
+    fewest = min((row.value for row in needed if row.value), default=best.details["queries"])
+    facts = {"correlation": best.value, "margin": margin, "patients": patients, "fewest": fewest}
+    return Verdict("extraction", outcome, "attacks", reason, facts | dict(best.details))
 
 
 def _with_worth(verdict: Verdict, copy: Measure, model: Measure, counts: bool) -> Verdict:
     if verdict.outcome == "exposed" or copy.value is None or model.value is None:
         return verdict
     is_as_useful = (model.low or 0) > 0.5 and copy.value - 0.5 >= _SKILL_KEPT * (model.value - 0.5)
-    worth = f"it predicts with an AUROC of {copy.value:.3f}, against the model's {model.value:.3f}"
-    return replace(
-        verdict,
-        outcome="undetermined" if counts and is_as_useful else verdict.outcome,
-        summary=f"{verdict.summary.removesuffix('.')}; {'yet ' if is_as_useful else ''}{worth}.",
-    )
+    worth = {"copy_auroc": copy.value, "model_auroc": model.value, "as_useful": is_as_useful}
+    outcome = "undetermined" if counts and is_as_useful else verdict.outcome
+    return replace(verdict, outcome=outcome, facts={**verdict.facts, **worth})

@@ -1,4 +1,4 @@
-"""Copying one fitted model: the part of extraction that needs the model itself."""
+"""Copying one fitted model from its answers (Tramèr et al., 2016)."""
 
 from collections.abc import Iterator, Mapping
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.attacks.additive import Basis
-from cohortveil.attacks.extraction.settings import ExtractionSettings
 from cohortveil.attacks.extraction.students import Copy, Queries, copy_flags, copy_risks
-from cohortveil.attacks.target import Predict, Probe, Scored
+from cohortveil.attacks.settings import AttackSettings
+from cohortveil.attacks.target import Probe, Scored, Target
 from cohortveil.data.cohort import Cohort
 from cohortveil.findings import SMALLEST_NAMED_GROUP
 
@@ -18,38 +18,32 @@ _SWEEP_RECORDS = 5000
 _FULL_ANSWER_FLOOR = 1e-6
 
 
-def probe_extraction(
-    cohort: Cohort,
-    target: Scored,
-    predict: Predict | None,
-    settings: ExtractionSettings,
-    seed: int,
-    run: int,
-) -> Probe:
+def probe_extraction(target: Target) -> Probe:
     """Copy the model from some non-members' records, and score the copy on other non-members.
 
     Run 0 also tries every budget, source and kind of answer, and a control. Without `predict`,
     the only queries are real ones, whose answers `target` holds.
     """
-    random = np.random.default_rng([seed, run, *b"extraction"])
-    scored, asked = _split_non_members(cohort, target, random)
+    cohort, predict, settings = target.cohort, target.predict, target.settings
+    random = np.random.default_rng([target.seed, target.run, *b"extraction"])
+    scored, asked = _split_non_members(cohort, target.scored, random)
     if not len(scored):
         return {}
     known = cohort.take(asked)
     basis = Basis.of(known, cohort.inputs, _WIDTH)
-    real, answers = Queries(basis, basis.values(known)), target.risks[asked].astype(float)
+    real, answers = Queries(basis, basis.values(known)), target.scored.risks[asked].astype(float)
     scored_values = basis.values(cohort.take(scored))
     copy = copy_risks(real, answers, _FULL_ANSWER_FLOOR)
     probe = {
         "rows": scored,
-        "victim": target.risks[scored].astype(np.float32),
+        "victim": target.scored.risks[scored].astype(np.float32),
         "copy": copy.risks(scored_values).astype(np.float32),
         "student": np.array(copy.student),
         "queries": np.array(len(asked)),
         "patients_asked": np.array(len(np.unique(known.patients))),
         "high_risk_share": np.array(settings.high_risk_share),
     }
-    if run:
+    if target.run:
         return probe
     sources = {"real": (real, answers)}
     if predict is not None:
@@ -66,7 +60,7 @@ def probe_extraction(
         "sweep_copies": np.array([each.risks(swept) for each in copies], np.float32),
         "control": control.risks(swept).astype(np.float32),
         "copied_control": copied_control.risks(swept).astype(np.float32),
-        "members": target.members,
+        "members": target.scored.members,
         "copy_of_all": copy.risks(basis.values(cohort)).astype(np.float32),
     }
 
@@ -107,7 +101,7 @@ def _sweep(
     sources: Mapping[str, tuple[Queries, FloatArray]],
     known: Cohort,
     best: Copy,
-    settings: ExtractionSettings,
+    settings: AttackSettings,
 ) -> Iterator[tuple[tuple[str, str, int], Copy]]:
     """A copy for each source, kind of answer and budget. `best` is that of the headline."""
     real, real_answers = sources["real"]

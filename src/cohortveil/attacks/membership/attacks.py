@@ -1,4 +1,8 @@
-"""The attacks. Each scores every record, and a higher score means "member"."""
+"""The attacks. Each scores every record, and a higher score means "member".
+
+Confidence, entropy and loss are from Salem et al. (2019) and Yeom et al. (2018), shadow models from
+Shokri et al. (2017), LiRA from Carlini et al. (2022) and RMIA from Zarifzadeh et al. (2024).
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

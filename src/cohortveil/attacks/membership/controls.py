@@ -9,8 +9,8 @@ from cohortveil.attacks.membership.attacks import ATTACKS
 from cohortveil.attacks.membership.evidence import Evidence
 from cohortveil.attacks.membership.exposure import Exposure, find_exposure
 from cohortveil.attacks.membership.population import Population
-from cohortveil.attacks.membership.settings import Margins
 from cohortveil.attacks.membership.splits import REFERENCES_PER_RUN, halves
+from cohortveil.attacks.settings import Margins
 from cohortveil.attacks.target import Scored
 from cohortveil.data.cohort import Cohort
 

@@ -11,7 +11,7 @@ from cohortveil.attacks.membership.population import Population
 from cohortveil.attacks.membership.scoring.performance import group_auroc
 from cohortveil.attacks.membership.scoring.rates import Scoreboard
 from cohortveil.attacks.membership.scoring.roster import Roster
-from cohortveil.attacks.membership.settings import Margins
+from cohortveil.attacks.settings import Margins
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.bounds import auroc_bounds
 from cohortveil.stats.estimate import Estimate

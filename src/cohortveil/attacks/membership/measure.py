@@ -20,10 +20,10 @@ from cohortveil.attacks.membership.scoring.performance import (
     rate_row,
 )
 from cohortveil.attacks.membership.screen import screen_labels
-from cohortveil.attacks.membership.settings import Margins, MembershipSettings
 from cohortveil.attacks.membership.shift import attack_without_model
 from cohortveil.attacks.membership.subgroups import OUTCOME, screened_columns
 from cohortveil.attacks.membership.verdict import judge, most_exposed_first, too_small
+from cohortveil.attacks.settings import AttackSettings, Margins
 from cohortveil.attacks.target import Scored
 from cohortveil.data.cohort import Cohort
 from cohortveil.findings import SMALLEST_NAMED_GROUP, Findings, Measure, Verdict
@@ -39,7 +39,7 @@ def measure_membership(
     targets: Sequence[Scored],
     references: Sequence[Sequence[Scored]],
     *,
-    settings: MembershipSettings,
+    settings: AttackSettings,
     margins: Margins,
     resampler: Resampler,
     controls: Controls,
@@ -56,8 +56,7 @@ def measure_membership(
     population = Population.of(cohort.patients, groups)
     members = [population.members(target.members) for target in targets]
     if len(population) < SMALLEST_NAMED_GROUP or any(run.all() or not run.any() for run in members):
-        summary = "There are too few members or non-members to attack."
-        return Findings(verdicts=(Verdict("membership", "undetermined", summary),))
+        return Findings(verdicts=(Verdict("membership", "undetermined", "attacks", "too_few"),))
     resampler, owners = resampler.among(cohort.patients)
     folds, member_records = population.folds, [target.members for target in targets]
     by_record = Examiner("record", owners, member_records, folds, resampler)

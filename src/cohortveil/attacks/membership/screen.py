@@ -1,4 +1,4 @@
-"""The per-diagnosis screen: a shortlist, confirmed by Benjamini-Hochberg. It sets no verdict."""
+"""The per-diagnosis screen: a shortlist, confirmed as in Benjamini and Hochberg (1995)."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 from scipy.special import stdtr
+from scipy.stats import false_discovery_control
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.attacks.membership.population import Population
 from cohortveil.attacks.membership.scoring.performance import group_auroc
-from cohortveil.attacks.membership.settings import MembershipSettings
+from cohortveil.attacks.settings import AttackSettings
 from cohortveil.findings import Measure
 from cohortveil.stats.bootstrap import Resampler
-from cohortveil.stats.bounds import benjamini_hochberg
 from cohortveil.stats.estimate import Estimate
 from cohortveil.stats.groups import Group
 
@@ -38,7 +38,7 @@ def screen_labels(
     scores: Sequence[FloatArray],
     flags: Sequence[BoolArray],
     resampler: Resampler,
-    settings: MembershipSettings,
+    settings: AttackSettings,
 ) -> Iterator[Measure]:
     """Screen each of `columns`, from every run's members, scores and flags for each patient."""
     resampler = replace(resampler, resamples=settings.screen_resamples)
@@ -70,7 +70,7 @@ def _p_value(area: Estimate, members: IntArray, patients: int) -> float:
     return float(2 * stdtr(patients - 2, -abs(area.value - 0.5) / np.sqrt(variance)))
 
 
-def _rows(column: str, labels: Sequence[Label], settings: MembershipSettings) -> Iterator[Measure]:
+def _rows(column: str, labels: Sequence[Label], settings: AttackSettings) -> Iterator[Measure]:
     def row(metric: str, value: float, **details: Any) -> Measure:
         details["column"] = column
         return Measure(
@@ -80,7 +80,7 @@ def _rows(column: str, labels: Sequence[Label], settings: MembershipSettings) ->
     aurocs = np.array([label.auroc.value for label in labels])
     advantages = np.array([label.advantage for label in labels])
     # Over all labels: a shortlist drawn from the same scores would hold only the lucky ones.
-    q_values = benjamini_hochberg(np.array([label.p_value for label in labels]))
+    q_values = false_discovery_control([label.p_value for label in labels])
     discovered = q_values <= settings.screen_q
     common = np.array([len(label.group.rows) >= settings.screen_records for label in labels])
 

@@ -9,7 +9,7 @@ from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.attacks.membership.controls import Control
 from cohortveil.attacks.membership.exposure import find_exposure
 from cohortveil.attacks.membership.population import Population
-from cohortveil.attacks.membership.settings import Margins
+from cohortveil.attacks.settings import Margins
 from cohortveil.data.cohort import Cohort
 from cohortveil.data.levels import numbers_of
 

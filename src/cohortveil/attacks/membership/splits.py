@@ -3,7 +3,7 @@
 import numpy as np
 
 from cohortveil.arrays import BoolArray, IntArray
-from cohortveil.attacks.membership.settings import MembershipSettings
+from cohortveil.attacks.settings import AttackSettings
 from cohortveil.errors import InputError
 
 REFERENCES_PER_RUN = 4
@@ -29,12 +29,12 @@ def references_for(run: int, models: int) -> list[int]:
     return [model for model in range(models) if model // 2 != run // 2]
 
 
-def models_for_runs(runs: int, settings: MembershipSettings) -> int:
+def models_for_runs(runs: int, settings: AttackSettings) -> int:
     """How many models to fit so that the runs have enough references among them."""
     return max(runs, (settings.reference_models or REFERENCES_PER_RUN) + 2)
 
 
-def models_for_audit(settings: MembershipSettings) -> int:
+def models_for_audit(settings: AttackSettings) -> int:
     """How many references to fit beside a single given model."""
     return settings.reference_models or REFERENCES_PER_AUDIT
 

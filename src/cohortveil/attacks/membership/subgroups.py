@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from cohortveil.arrays import FloatArray, IntArray
-from cohortveil.attacks.membership.settings import MembershipSettings
+from cohortveil.attacks.settings import AttackSettings
 from cohortveil.data.cohort import Cohort
 from cohortveil.data.schema import CODE_TYPES, ColumnType, Level
 from cohortveil.errors import InputError, suggestion
@@ -28,7 +28,7 @@ QUARTERS = ("lowest quarter", "second quarter", "third quarter", "highest quarte
 MISSING = "(missing)"
 
 
-def subgroups(cohort: Cohort, settings: MembershipSettings) -> tuple[Group, ...]:
+def subgroups(cohort: Cohort, settings: AttackSettings) -> tuple[Group, ...]:
     """By outcome, number of records, quasi-identifier, diagnosis and the study's own columns."""
     patients, labels = cohort.patients, cohort.labels
     ever_positive = np.bincount(patients, labels)[patients] > 0
@@ -47,7 +47,7 @@ def subgroups(cohort: Cohort, settings: MembershipSettings) -> tuple[Group, ...]
     )
 
 
-def screened_columns(cohort: Cohort, settings: MembershipSettings) -> set[str]:
+def screened_columns(cohort: Cohort, settings: AttackSettings) -> set[str]:
     """The diagnoses, and the columns that the study names."""
     for name in settings.subgroups:
         if name not in cohort.fields and name != cohort.outcome:
@@ -60,15 +60,6 @@ def screened_columns(cohort: Cohort, settings: MembershipSettings) -> set[str]:
         for name in cohort.inputs
         if name in settings.subgroups or cohort.fields[name].column.type in CODE_TYPES
     }
-
-
-def describe(group: Group) -> str:
-    """Words that complete "patients with ..."."""
-    if group.column == OUTCOME:
-        return f"a {group.value} outcome"
-    if group.column == RECORDS:
-        return "one record" if group.value == "1" else f"{group.value} records"
-    return f"{group.column} = {group.value}"
 
 
 def _by_column(cohort: Cohort, name: str) -> Iterator[Group]:

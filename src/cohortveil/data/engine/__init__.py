@@ -25,8 +25,8 @@ _PRIMES = (2_147_483_647, 2_147_483_629)
 
 def engine_of(data: Any) -> Engine:
     """Of one of our frames, or of whatever a caller gave as data."""
-    is_spark = is_pyspark_dataframe(data) or is_pyspark_connect_dataframe(data)
-    return "spark" if is_spark or isinstance(data, nw.LazyFrame) else "polars"
+    data = nw.to_native(data, pass_through=True)
+    return "spark" if is_pyspark_dataframe(data) or is_pyspark_connect_dataframe(data) else "polars"
 
 
 def _by_engine(operation: Operation) -> Operation:

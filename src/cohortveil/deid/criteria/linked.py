@@ -7,17 +7,9 @@ preference, and a record goes only if it is rare together with records that stay
 
 import narwhals as nw
 
+from cohortveil.data import engine
 from cohortveil.data.cohort import PATIENT
-from cohortveil.data.engine import (
-    RECORDS,
-    Frame,
-    count,
-    figures,
-    left_join,
-    pinned,
-    scrambled,
-    tallied,
-)
+from cohortveil.data.engine import RECORDS, Frame
 from cohortveil.deid.classes import CLASS
 from cohortveil.deid.criteria.combinations import (
     COPY,
@@ -36,36 +28,45 @@ _PLACES = 2**31
 
 
 def has_rare_combination(frame: Frame, k: int, known: int) -> bool:
-    histories = pinned(tallied(frame, PATIENT, CLASS))
+    histories = engine.pinned(engine.tallied(frame, PATIENT, CLASS))
     return any(
-        count(held_by_fewer(combinations(histories, size), k)) for size in range(1, known + 1)
+        engine.count(held_by_fewer(combinations(histories, size), k))
+        for size in range(1, known + 1)
     )
 
 
 def without_rare_combinations(frame: Frame, k: int, known: int) -> Frame:
     """Clear `KEPT` on records until no combination of up to `known` kept records is rare."""
-    histories = pinned(_in_order_of_preference(tallied(frame.filter(nw.col(KEPT)), PATIENT, CLASS)))
+    histories = engine.pinned(
+        _in_order_of_preference(engine.tallied(frame.filter(nw.col(KEPT)), PATIENT, CLASS))
+    )
     if combination_count(histories, known) > MOST_COMBINATIONS:
         raise InputError(
             f"Patients have more than {MOST_COMBINATIONS:,} combinations of {known} records. "
             "Lower known_records, or generalize further."
         )
-    (whole,) = figures(histories, nw.col(RECORDS).sum())
+    (whole,) = engine.figures(histories, nw.col(RECORDS).sum())
     allowed = histories.select(PATIENT, CLASS, nw.lit(0, nw.Int64).alias(_ALLOWED))
     # A later pass keeps all that an earlier one kept, and tries the removed records again.
     for _ in range(2):
         settled = nw.col(_ALLOWED).fill_null(0).alias(_SETTLED)
-        trial = left_join(histories, allowed, PATIENT, CLASS).with_columns(settled).drop(_ALLOWED)
+        trial = (
+            engine.left_join(histories, allowed, PATIENT, CLASS)
+            .with_columns(settled)
+            .drop(_ALLOWED)
+        )
         allowed = _thinned(trial, k, known).select(PATIENT, CLASS, nw.col(RECORDS).alias(_ALLOWED))
-        if figures(allowed, nw.col(_ALLOWED).sum()) == (whole,):
+        if engine.figures(allowed, nw.col(_ALLOWED).sum()) == (whole,):
             return frame
-    return pinned(_keeping(frame, allowed))
+    return engine.pinned(_keeping(frame, allowed))
 
 
 def _in_order_of_preference(histories: Frame) -> Frame:
     """Prefer the classes in which a patient has most records, and then those with most patients."""
-    holders = tallied(histories, CLASS).select(CLASS, (nw.col(RECORDS) * -1).alias("__rarity"))
-    ranked = left_join(histories, holders, CLASS).with_columns(
+    holders = engine.tallied(histories, CLASS).select(
+        CLASS, (nw.col(RECORDS) * -1).alias("__rarity")
+    )
+    ranked = engine.left_join(histories, holders, CLASS).with_columns(
         (nw.col(RECORDS) * -1).alias("__few")
     )
     place = nw.col(CLASS).cum_count().over(PATIENT, order_by=["__few", "__rarity", CLASS])
@@ -76,9 +77,9 @@ def _thinned(histories: Frame, k: int, known: int) -> Frame:
     """Every removal starts the checks again, since it lowers the counts of other combinations."""
     size, clean = 1, 0
     while clean < known:
-        rare = pinned(held_by_fewer(combinations(histories, size, (_PLACE, _SETTLED)), k))
-        if count(rare):
-            histories, clean = pinned(_after_removals(histories, rare, size, known)), 0
+        rare = engine.pinned(held_by_fewer(combinations(histories, size, (_PLACE, _SETTLED)), k))
+        if engine.count(rare):
+            histories, clean = engine.pinned(_after_removals(histories, rare, size, known)), 0
         else:
             clean += 1
         size = size % known + 1
@@ -92,7 +93,7 @@ def _after_removals(histories: Frame, rare: Frame, size: int, known: int) -> Fra
     rare = rare.with_columns(nw.max_horizontal(ranks).alias(_WORST))
     doubted = rare.select(PATIENT, _WORST).unique().with_columns(nw.lit(True).alias("__doubted"))
     for rank in ranks if size > 1 else ():
-        rare = left_join(rare, doubted.rename({_WORST: rank}), PATIENT, rank)
+        rare = engine.left_join(rare, doubted.rename({_WORST: rank}), PATIENT, rank)
         stays = nw.col("__doubted").is_null() | (nw.col(rank) == nw.col(_WORST))
         rare = rare.filter(stays).drop("__doubted")
     removals = rare.select(
@@ -102,7 +103,9 @@ def _after_removals(histories: Frame, rare: Frame, size: int, known: int) -> Fra
     )
     limits = removals.group_by(PATIENT, _PLACE).agg(nw.col(_ALLOWED).min())
     left = nw.coalesce(_ALLOWED, RECORDS).alias(RECORDS)
-    histories = left_join(histories, limits, PATIENT, _PLACE).with_columns(left).drop(_ALLOWED)
+    histories = (
+        engine.left_join(histories, limits, PATIENT, _PLACE).with_columns(left).drop(_ALLOWED)
+    )
     return histories.filter(nw.col(RECORDS) > 0)
 
 
@@ -121,7 +124,7 @@ def _keeping(frame: Frame, allowed: Frame) -> Frame:
     for name in content:
         mixed = (mixed * 1_000_003 + nw.col(name).cast(nw.Int64)) % _PLACES
     frame = frame.with_columns(mixed.alias("__draw"), (~nw.col(KEPT)).alias("__gone"))
-    frame = left_join(scrambled(frame, "__draw", ["__draw"]), allowed, PATIENT, CLASS)
+    frame = engine.left_join(engine.scrambled(frame, "__draw", ["__draw"]), allowed, PATIENT, CLASS)
     turn = nw.col(KEPT).cum_count().over(PATIENT, CLASS, order_by=["__gone", "__draw", *content])
     kept = (turn <= nw.col(_ALLOWED).fill_null(0)).alias(KEPT)
     return frame.with_columns(kept).drop("__draw", "__gone", _ALLOWED)

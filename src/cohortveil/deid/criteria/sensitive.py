@@ -1,4 +1,4 @@
-"""l-diversity and t-closeness of each class, from the counts of a sensitive column."""
+"""l-diversity (Machanavajjhala et al., 2007) and t-closeness (Li et al., 2007) of each class."""
 
 from dataclasses import dataclass
 

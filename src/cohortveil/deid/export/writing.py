@@ -8,17 +8,8 @@ from typing import Any
 import narwhals as nw
 import polars as pl
 
-from cohortveil.data.engine import (
-    Frame,
-    Lookup,
-    by_code,
-    fetched,
-    left_join,
-    mapped,
-    shuffled,
-    tallied,
-    writer,
-)
+from cohortveil.data import engine
+from cohortveil.data.engine import Frame, Lookup
 from cohortveil.data.field import Field
 from cohortveil.data.recognize.identifiers import refuse_identifiers
 from cohortveil.deid.classes import CLASS
@@ -50,36 +41,38 @@ class FinalRows:
         rows = release.marked.filter(nw.col(KEPT))
         pseudonym, weight = added_columns(release)
         if weight:
-            rows = left_join(rows, class_weights(release, weight), CLASS)
+            rows = engine.left_join(rows, class_weights(release, weight), CLASS)
         if pseudonym:
             key = read_key(release.strategy.key_file)
             rows = with_pseudonyms(replace(release.cohort, frame=rows), key, pseudonym)
-        rows = shuffled(rows.drop(CLASS, KEPT))
+        rows = engine.shuffled(rows.drop(CLASS, KEPT))
         if not release.requirement.is_met(replace(release.cohort, frame=rows)):
             raise InputError("The final rows break the strategy's criteria, so none is released.")
         return cls(release, rows.select(filter(None, (pseudonym, *release.cohort.fields, weight))))
 
     def frame(self) -> Any:
         """A Polars frame, or a Spark frame if the source is on Spark."""
-        return mapped(self.codes, self._labels(_typed, self.codes.columns)).to_native()
+        return engine.mapped(self.codes, self._labels(_typed, self.codes.columns)).to_native()
 
     def writer(self, form: TableFormat, folder: Path) -> Writer:
         check_key_is_outside(self.release.strategy.key_file, folder)
         if form != "csv":
-            return writer(self.codes, self._labels(_typed, self.codes.columns), form)
+            return engine.writer(self.codes, self._labels(_typed, self.codes.columns), form)
         names = _as_inert_text(pl.Series(self.codes.columns)).to_list()
         rows = self.codes.rename(dict(zip(self.codes.columns, names, strict=True)))
-        return writer(rows, self._labels(lambda field: _as_inert_text(field.values), names), form)
+        return engine.writer(
+            rows, self._labels(lambda field: _as_inert_text(field.values), names), form
+        )
 
     def _labels(self, spell: Callable[[Field], pl.Series], names: list[str]) -> dict[str, Lookup]:
         lookups = {}
         for name, written in zip(self.codes.columns, names, strict=True):
             if field := self.release.cohort.fields.get(name):
                 # A text column shares one buffer of labels, which must hold no suppressed one.
-                used = set(fetched(tallied(self.codes, name))[name])
+                used = set(engine.fetched(engine.tallied(self.codes, name))[name])
                 labels = [it if code in used else None for code, it in enumerate(field.values)]
                 values = pl.Series(labels, dtype=pl.String)
-                lookups[written] = by_code(written, spell(replace(field, values=values)))
+                lookups[written] = engine.by_code(written, spell(replace(field, values=values)))
         return lookups
 
 

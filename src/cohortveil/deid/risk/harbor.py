@@ -33,37 +33,24 @@ def safe_harbor_measures(release: Release) -> Iterator[Measure]:
 
     last = last_revealing_year(cohort)
     checks = {
-        "dates": (
-            failing("date", lambda labels: ~labels.str.contains(r"^(?:<=)?[0-9]{4}$"))
-            + failing("category", _mostly_dates),
-            "Dates give no more than the year.",
+        "dates": failing("date", lambda labels: ~labels.str.contains(r"^(?:<=)?[0-9]{4}$"))
+        + failing("category", _mostly_dates),
+        "ages": failing("age", lambda it: (age_midpoints(it) >= OLDEST) & ~it.str.ends_with("+")),
+        "birth_years": failing("date", lambda labels: years(labels) <= last),
+        "zip_codes": failing(
+            "zip", lambda it: (it.str.len_chars() != 3) | it.is_in(RESTRICTED_AREAS)
         ),
-        "ages": (
-            failing("age", lambda text: (age_midpoints(text) >= OLDEST) & ~text.str.ends_with("+")),
-            "Ages over 89 are pooled.",
-        ),
-        "birth_years": (
-            failing("date", lambda labels: years(labels) <= last),
-            "No year is early enough to reveal an age over 89.",
-        ),
-        "zip_codes": (
-            failing("zip", lambda text: (text.str.len_chars() != 3) | text.is_in(RESTRICTED_AREAS)),
-            "ZIP codes give three digits, and 000 for areas of 20,000 people or fewer.",
-        ),
-        "record_keys": (
-            ["pseudonym"] if release.strategy.link_records else [],
-            "No key is derived from a patient's id.",
-        ),
+        "record_keys": ["pseudonym"] if release.strategy.link_records else [],
     }
-    for check, (columns, note) in checks.items():
+    for check, columns in checks.items():
         # With no column of the type there was nothing to check, which is not the same as a pass.
         if columns or check not in _TYPE_CHECKED or _TYPE_CHECKED[check] in kinds.values():
-            passed = {"check": int(not columns)}
-            yield from rows(passed, "safe_harbor", check=check, columns=columns, note=note)
+            yield from rows(
+                {"check": int(not columns)}, "safe_harbor", check=check, columns=columns
+            )
     untyped = [n for n in kinds if kinds[n] in ("category", "number") and n != cohort.outcome]
-    note = "Categories and numbers hold no place below a state, no date, no age and no identifier."
     outcome = {"check": None if untyped else 1}
-    yield from rows(outcome, "safe_harbor", check="other_columns", columns=untyped, note=note)
+    yield from rows(outcome, "safe_harbor", check="other_columns", columns=untyped)
 
 
 def _mostly_dates(labels: pl.Series) -> pl.Series:

@@ -32,7 +32,7 @@ from cohortveil.deid.risk.sizes import (
     quasi_set_measures,
     size_measures,
 )
-from cohortveil.deid.risk.verdict import Exposure, verdict
+from cohortveil.deid.risk.verdict import SinglingOut, verdict
 from cohortveil.deid.strategy import ReidentificationSettings, Strategy
 from cohortveil.findings import Findings, Measure
 from cohortveil.settings import Unit
@@ -61,8 +61,8 @@ def measure_release(
     frame = release.marked.filter(nw.col(KEPT)) if release.suppressed_records else release.marked
     per_patient, quasi = release.requirement.per_patient, cohort.named("quasi")
     sizes = Sizes.of(frame, per_patient)
-    exposure, lone_records = _exposure(release, frame, sizes)
-    patients, linked = exposure.patients, release.strategy.link_records
+    singling, lone_records = _singling_out(release, frame, sizes)
+    patients, linked = singling.patients, release.strategy.link_records
 
     measures = [
         *_cost_measures(release, sizes, cohort.patient_count - patients),
@@ -72,9 +72,9 @@ def measure_release(
             {"records_at_risk": sizes.share_above(settings.risk_threshold)},
             threshold=settings.risk_threshold,
         ),
-        *rows({"patients": patients, "singled_out_by_quasi": exposure.alone_in_class}),
+        *rows({"patients": patients, "singled_out_by_quasi": singling.alone_in_class}),
         *rows(
-            {"singled_out_patients": exposure.singled_out, "singled_out_records": lone_records},
+            {"singled_out_patients": singling.singled_out, "singled_out_records": lone_records},
             columns=list(cohort.fields),
         ),
         *_population_measures(release, frame, sizes, patients, settings, source),
@@ -99,11 +99,11 @@ def measure_release(
         measures += linkage_measures(cohort, release, settings, source)
     return Findings(
         tuple(replace(measure, unit=unit) for measure in measures),
-        (verdict(exposure, settings.risk_threshold),),
+        (verdict(singling, settings.risk_threshold),),
     )
 
 
-def _exposure(release: Release, frame: Frame, sizes: Sizes) -> tuple[Exposure, int]:
+def _singling_out(release: Release, frame: Frame, sizes: Sizes) -> tuple[SinglingOut, int]:
     """The verdict's figures, and the records that all released columns single out."""
     cohort = release.released
     if cohort.patient_column and not release.requirement.per_patient:
@@ -116,7 +116,7 @@ def _exposure(release: Release, frame: Frame, sizes: Sizes) -> tuple[Exposure, i
             count(with_unique_history(tallied(records, PATIENT, CLASS)))
             for records in (every_column, frame)
         )
-    exposure = Exposure(
+    singling = SinglingOut(
         quasi=cohort.named("quasi"),
         columns=len(cohort.fields),
         patients=figures(frame, nw.col(PATIENT).n_unique())[0],
@@ -125,7 +125,7 @@ def _exposure(release: Release, frame: Frame, sizes: Sizes) -> tuple[Exposure, i
         singled_out=singled,
         by_history=by_history,
     )
-    return exposure, lone_records
+    return singling, lone_records
 
 
 def _cost_measures(release: Release, sizes: Sizes, lost_patients: int) -> Iterator[Measure]:

@@ -282,7 +282,7 @@ def _disband(space: Space, groups: Groups, group: Index, near: IntArray) -> bool
 def trade(space: Space, groups: Groups, order: IntArray, windows: IntArray, slack: float) -> None:
     """Take each tuple out of its group where that lowers the total cost.
 
-    It joins another group, and if its own needs a stand-in, a neighbour takes its place. A trade
+    It joins another group, and if its own needs a substitute, a neighbour takes its place. A trade
     may raise the cost by up to `slack`, which opens the way to better ones.
     """
     atoms, records, none = space.atoms, groups.records, np.int64(NONE)

@@ -9,18 +9,9 @@ import numpy as np
 import polars as pl
 
 from cohortveil.arrays import FloatArray, IntArray
+from cohortveil.data import engine
 from cohortveil.data.cohort import PATIENT, Cohort
-from cohortveil.data.engine import (
-    RECORDS,
-    Frame,
-    by_code,
-    fetched,
-    join,
-    keyed,
-    mapped,
-    pinned,
-    tallied,
-)
+from cohortveil.data.engine import RECORDS, Frame
 from cohortveil.data.levels import ladder
 from cohortveil.data.schema import Level
 from cohortveil.deid.classes import CLASS, SIZE, class_table, group_sizes
@@ -112,17 +103,23 @@ class Tuples:
     @classmethod
     def of(cls, cohort: Cohort, ladders: Sequence[Ladder], k: int, per_patient: bool) -> "Tuples":
         names = [each.name for each in ladders]
-        lookups = {e.name: by_code(e.name, pl.Series(e.atoms, dtype=pl.Int32)) for e in ladders}
-        frame = mapped(cohort.frame, lookups)
-        frame = pinned(keyed(frame, {each.name: each.codes.shape[1] for each in ladders}, CLASS))
-        table = fetched(class_table(frame, names)).sort(CLASS)
+        lookups = {
+            e.name: engine.by_code(e.name, pl.Series(e.atoms, dtype=pl.Int32)) for e in ladders
+        }
+        frame = engine.mapped(cohort.frame, lookups)
+        frame = engine.pinned(
+            engine.keyed(frame, {each.name: each.codes.shape[1] for each in ladders}, CLASS)
+        )
+        table = engine.fetched(class_table(frame, names)).sort(CLASS)
         keys, records = table[CLASS].to_numpy(), table[RECORDS].to_numpy(writable=True)
         atoms = np.column_stack([table[name].to_numpy() for name in names])
         if not per_patient:
             people = -np.minimum(records, k).astype(np.int32)
             return cls(frame, keys, atoms, records, np.arange(len(keys) + 1), people)
         small = group_sizes(frame, CLASS, per_patient).filter(nw.col(SIZE) < k)
-        named = fetched(join(tallied(frame, CLASS, PATIENT), small, "semi", CLASS))
+        named = engine.fetched(
+            engine.join(engine.tallied(frame, CLASS, PATIENT), small, "semi", CLASS)
+        )
         named = named.select(CLASS, pl.col(PATIENT).rank("dense").cast(pl.Int32) - 1)
         listed = table.select(CLASS).join(named, CLASS, "left", maintain_order="left")
         starts = np.append(listed[CLASS].search_sorted(table[CLASS]), listed.height).astype(

@@ -11,8 +11,8 @@ from cohortveil.attacks.extraction.measure import measure_extraction
 from cohortveil.attacks.extraction.probe import copy_of
 from cohortveil.attacks.membership.controls import check_controls
 from cohortveil.attacks.membership.measure import measure_headline, measure_membership
-from cohortveil.attacks.membership.settings import Margins
 from cohortveil.attacks.membership.subgroups import subgroups
+from cohortveil.attacks.settings import Margins
 from cohortveil.attacks.target import Scored
 from cohortveil.data.cohort import Cohort
 from cohortveil.findings import SMALLEST_NAMED_GROUP, Findings

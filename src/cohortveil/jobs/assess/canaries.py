@@ -6,7 +6,7 @@ from scipy import sparse
 from cohortveil.arrays import BoolArray, FloatArray
 from cohortveil.attacks.canaries import CANARIES, audit_canaries
 from cohortveil.findings import Findings, Measure
-from cohortveil.learn.features.design import Design
+from cohortveil.learn.features.design import Design, Examples
 from cohortveil.learn.model import Model
 from cohortveil.learn.sgd.network import train_network
 from cohortveil.learn.sgd.optimizer import Tuning
@@ -27,9 +27,8 @@ def check_guarantee(model: Model, seed: int) -> Findings:
     Each canary has a weight of its own, which only its gradient and the noise can move. That is
     the worst case that epsilon bounds. A plain model has nothing to check.
     """
-    if (guarantee := model.guarantee) is None:
+    if not (guarantee := model.guarantee) or not (sgd := guarantee.mechanism("dp-sgd")):
         return Findings()
-    sgd = guarantee.sgd
     plan = TrainingPlan(
         guarantee.unit, CANARIES, sgd.sampling_rate, sgd.steps, sgd.noise, guarantee.delta
     )
@@ -41,7 +40,8 @@ def check_guarantee(model: Model, seed: int) -> Findings:
         features = _HEIGHT * sparse.eye_array(CANARIES, dtype=np.float32, format="csr")[owners]
         design = Design(np.empty((len(owners), 0), np.float32), features)
         labels = np.ones(len(owners), dtype=bool)
-        network = train_network(design, labels, owners, (), plan, tuning, Randomness(seed))
+        examples = Examples.grouped(design, labels, owners)
+        network = train_network(examples, (), plan, tuning, Randomness(seed))
         return network.layers[0].weights[:, 0]
 
     coins = np.random.default_rng([seed, *b"canaries"])
@@ -50,7 +50,7 @@ def check_guarantee(model: Model, seed: int) -> Findings:
         "canaries": CANARIES,
         "guesses": audit.guesses,
         "correct": audit.correct,
-        "claimed": guarantee.sgd_epsilon,
+        "claimed": guarantee.epsilon_of(sgd),
     }
     bound = Measure(
         "privacy",

@@ -7,7 +7,7 @@ import numpy as np
 
 from cohortveil.arrays import BoolArray
 from cohortveil.attacks.membership.splits import halves, models_for_audit
-from cohortveil.attacks.target import Predict, Refit, Scored
+from cohortveil.attacks.target import Refit, Scored, Target
 from cohortveil.data.cohort import Cohort
 from cohortveil.findings import Findings
 from cohortveil.jobs.assess.assessment import Assessment
@@ -23,14 +23,12 @@ _FEW_RECORDS, _SECONDS_WORTH_WORKERS = 50_000, 4
 @dataclass(frozen=True, eq=False)
 class SingleModel:
     job: JobInput
-    cohort: Cohort
-    scored: Scored
-    predict: Predict | None
+    target: Target
     meter: Meter
 
     def references(self, refit: Refit) -> list[Trial]:
         """Models that are each trained on half of all the patients, while this one is queried."""
-        study, cohort = self.job.study, self.cohort
+        study, cohort = self.job.study, self.target.cohort
         seed = study.study.seed
         sides = halves(cohort.patient_count, models_for_audit(study.risk), seed)
         tasks = {
@@ -52,8 +50,8 @@ class SingleModel:
         costs = (*self._trial.costs, *(cost for it in references for cost in it.costs))
         assessment = Assessment(
             self.job.study,
-            self.cohort,
-            np.ones(len(self.cohort), bool),
+            self.target.cohort,
+            np.ones(len(self.target.cohort), bool),
             [replace(self._trial, costs=costs)],
             [[it.scored for it in references]],
             surrogate=surrogate,
@@ -67,12 +65,8 @@ class SingleModel:
 
     @cached_property
     def _trial(self) -> Trial:
-        study, everyone = self.job.study, np.ones(len(self.cohort), bool)
         with one_thread():
-            return probe(
-                self.cohort, everyone, self.scored, self.predict,
-                risk=study.risk, seed=study.study.seed, run=0, meter=self.meter,
-            )  # fmt: skip
+            return probe(self.target, np.ones(len(self.target.cohort), bool), self.meter)
 
 
 def _fit_reference(cohort: Cohort, side: BoolArray, refit: Refit, seed: int) -> Trial:

@@ -1,15 +1,18 @@
 """What a fitted model spent, as `privacy` and `cost` measures."""
 
 from collections.abc import Sequence
+from functools import partial
 from statistics import fmean
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from cohortveil.attacks.membership.scoring.performance import ROC_FPRS
 from cohortveil.findings import Findings, Measure
 from cohortveil.jobs.assess.canaries import check_guarantee
 from cohortveil.learn.model import Model
 from cohortveil.privacy.guarantee import Guarantee
-from cohortveil.privacy.tradeoff import roc_bound
+from cohortveil.privacy.tradeoff import tradeoff
 
 
 class TrainingRecord(BaseModel):
@@ -27,7 +30,7 @@ class TrainingRecord(BaseModel):
         return cls(
             guarantee=model.guarantee,
             seconds_per_step=model.seconds_per_step,
-            device=model.device,
+            device=getattr(model.recipe, "device", None) or "cpu",
             canaries=canaries.measures,
         )
 
@@ -54,13 +57,13 @@ def measure_training(records: Sequence[TrainingRecord], released_only: bool = Fa
 
 def measure_guarantee(guarantee: Guarantee, released_only: bool = False) -> Findings:
     scope: dict[str, object] = {"holds_for": "released table" if released_only else "source"}
-    figures = {
-        "epsilon": guarantee.epsilon,
-        "delta": guarantee.delta,
-        "sgd_epsilon": guarantee.sgd_epsilon,
-        "noise": guarantee.noise,
-        "steps": guarantee.steps,
-    }
+    figures = {"epsilon": guarantee.epsilon, "delta": guarantee.delta}
+    if sgd := guarantee.mechanism("dp-sgd"):
+        figures |= {
+            "sgd_epsilon": guarantee.epsilon_of(sgd),
+            "noise": sgd.noise,
+            "steps": sgd.steps,
+        }
     rows = [(metric, value, scope) for metric, value in figures.items()]
     rows += [
         ("group_epsilon", epsilon, scope | {"records": records})
@@ -71,5 +74,7 @@ def measure_guarantee(guarantee: Guarantee, released_only: bool = False) -> Find
         Measure("privacy", metric, value, method=method, unit=unit, details=details)
         for metric, value, details in rows
     )
-    bound = roc_bound(guarantee.epsilon, guarantee.delta, unit)
-    return Findings.merged([Findings(measures), bound])
+    auroc, tprs = tradeoff(guarantee.epsilon, guarantee.delta, np.array(ROC_FPRS))
+    bound = partial(Measure, "membership", method="epsilon_bound", unit=unit)
+    curve = (bound("roc_bound", y, details={"fpr": x}) for x, y in zip(ROC_FPRS, tprs, strict=True))
+    return Findings((*measures, bound("auroc_bound", auroc), *curve))

@@ -1,16 +1,14 @@
 """A trial: one model fitted, asked about every record, and probed while it is at hand."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from cohortveil.arrays import BoolArray
 from cohortveil.attacks.attribute.probe import probe_attribute
 from cohortveil.attacks.extraction.probe import probe_extraction
-from cohortveil.attacks.target import Predict, Probe, Scored
-from cohortveil.data.cohort import Cohort
+from cohortveil.attacks.target import Probe, Scored, Target
 from cohortveil.jobs.execution.cost import Meter, StageCost
-from cohortveil.study.file import Risk
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,24 +20,16 @@ class Trial:
     costs: tuple[StageCost, ...] = ()
 
 
-def probe(
-    cohort: Cohort,
-    kept: BoolArray,
-    scored: Scored,
-    predict: Predict | None,
-    *,
-    risk: Risk,
-    seed: int,
-    run: int,
-    meter: Meter,
-) -> Trial:
+def probe(target: Target, kept: BoolArray, meter: Meter) -> Trial:
     """Run the attacks that need to query the model, on the kept records."""
-    attacked, target = cohort.take(kept), restricted(scored, kept)
+    attacked = replace(
+        target, cohort=target.cohort.take(kept), scored=restricted(target.scored, kept)
+    )
     with meter.stage("extraction"):
-        extraction = probe_extraction(attacked, target, predict, risk, seed, run)
+        extraction = probe_extraction(attacked)
     with meter.stage("attribute"):
-        attribute = probe_attribute(attacked, target, predict, risk, seed, run)
-    return Trial(scored, extraction, attribute, tuple(meter.costs))
+        attribute = probe_attribute(attacked)
+    return Trial(target.scored, extraction, attribute, tuple(meter.costs))
 
 
 def restricted(scored: Scored, kept: BoolArray) -> Scored:

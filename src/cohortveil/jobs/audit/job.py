@@ -1,4 +1,4 @@
-"""The `audit` job: every attack on a model that was trained elsewhere."""
+"""The audit itself, and the doubts that can unsettle its verdicts."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -6,10 +6,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from cohortveil.attacks.target import Target
 from cohortveil.data.coding import source_columns
 from cohortveil.data.spelling import header_key
 from cohortveil.errors import InputError
-from cohortveil.findings import Findings, Verdict
+from cohortveil.findings import Findings
 from cohortveil.jobs.assess.single_model import SingleModel
 from cohortveil.jobs.assess.training_record import measure_guarantee
 from cohortveil.jobs.assess.trial import Trial
@@ -17,7 +18,7 @@ from cohortveil.jobs.audit.records import AuditInput
 from cohortveil.jobs.audit.subject import AuditedModel, from_model, from_scores
 from cohortveil.jobs.execution.context import JobInput, JobOutput
 from cohortveil.jobs.execution.cost import Meter
-from cohortveil.jobs.gate import gate, limit_row
+from cohortveil.jobs.gate import ModelProduct, gate
 from cohortveil.jobs.train import refit
 from cohortveil.learn.recipe import default_recipes
 from cohortveil.stats.bootstrap import Resampler
@@ -25,16 +26,6 @@ from cohortveil.stats.ranking import auroc
 from cohortveil.study.file import Study
 
 MODEL_NAME = "audited"
-
-_OWN_RECIPE = "The reference models were trained by the model's own recipe."
-_GUESSED_RECIPE = (
-    "The model does not record how it was trained, so the reference models are surrogates: "
-    "XGBoost with its number of trees, depth and learning rate, and otherwise the defaults."
-)
-_NO_RECIPE = (
-    "The model's recipe could not be refitted, so the reference models are surrogates: gradient "
-    "boosting on the study's columns. An attacker who knows the recipe may find more."
-)
 
 
 def audit_model(
@@ -49,64 +40,45 @@ def audit_model(
             audited = from_model(records, members, model, module)
         else:
             audited = from_scores(records, members, score)
-    target = SingleModel(job, audited.cohort, audited.scored, audited.predict, meter)
+    known = Target(audited.cohort, audited.scored, audited.predict, study.risk, study.study.seed)
+    target = SingleModel(job, known, meter)
     references, origin = _references(audited, target)
-    surrogate = origin != _OWN_RECIPE
+    surrogate = origin != "own"
     findings = target.findings(references, surrogate, check_shift=True)
     for doubt in _doubts(audited, study, member, findings, surrogate):
         findings = _unsettled(findings, *doubt)
     if audited.guarantee:
         findings = Findings.merged([findings, measure_guarantee(audited.guarantee)])
     access = "scores" if audited.predict is None else "queries"
-    about = {"kind": audited.kind, "access": access, "references": origin, "surrogate": surrogate}
+    about = {"kind": audited.kind, "access": access, "recipe": origin, "surrogate": surrogate}
     notes = {"model": MODEL_NAME, "audited": about, "inputs": list(audited.cohort.inputs)}
-    return JobOutput(_gated(findings.about(None, MODEL_NAME), audited, study), notes)
-
-
-def _gated(findings: Findings, audited: AuditedModel, study: Study) -> Findings:
-    """An epsilon for one record can't meet a limit that was set for whole patients."""
-    limits, by_record = study.limits, audited.guarantee and audited.guarantee.unit == "record"
-    if limits.epsilon is None or not by_record or study.study.unit == "record":
-        return gate(findings, limits)
-    fact = "its epsilon protects a record, and this study protects the patient."
-    failed = limit_row((None, MODEL_NAME), "epsilon", limits.epsilon, None, False, fact)
-    others = limits.model_copy(update={"epsilon": None})
-    return Findings.merged([gate(findings, others), Findings((failed,))])
+    product = ModelProduct(
+        None, MODEL_NAME, study.study.unit, bool(audited.cohort.sensitive_inputs)
+    )
+    return JobOutput(gate([product], findings.about(None, MODEL_NAME), study.limits)[0], notes)
 
 
 def _references(audited: AuditedModel, target: SingleModel) -> tuple[list[Trial], str]:
-    """Reference models, and a sentence on where they come from."""
+    """Reference models, and whose recipe they follow."""
     if audited.refit:
         # A recipe may need more than records and labels, or may fail on other patients.
         with suppress(InputError):
-            origin = _GUESSED_RECIPE if audited.guessed_recipe else _OWN_RECIPE
+            origin = "guessed" if audited.guessed_recipe else "own"
             return target.references(audited.refit), origin
-    return target.references(partial(refit, default_recipes()["plain"], "patient")), _NO_RECIPE
+    return target.references(partial(refit, default_recipes()["plain"], "patient")), "none"
 
 
 def _doubts(
     audited: AuditedModel, study: Study, member: str, findings: Findings, surrogate: bool
-) -> Iterator[tuple[tuple[str, ...], tuple[str, ...], str]]:
-    """Reasons why verdicts can't stand: the analyses and outcomes concerned, and a summary."""
+) -> Iterator[tuple[tuple[str, ...], tuple[str, ...], str, dict[str, int]]]:
+    """Why verdicts can't stand: the analyses and outcomes concerned, a reason and its facts."""
     if any(row.method == "model_free" and row.details.get("flagged") for row in findings.measures):
-        summary = (
-            "Members and non-members differ so much that they can be told apart without the "
-            "model, so a difference between them may not be the model's doing."
-        )
-        yield ("attribute",), ("exposed", "not_detected"), summary
+        yield ("attribute",), ("exposed", "not_detected"), "sides_differ", {}
     if undeclared := _undeclared(audited, study, member):
-        summary = (
-            f"The attack found nothing, but it could not use {undeclared:,} of the model's "
-            "inputs, which are not listed under [columns]."
-        )
         blind = ("extraction", "attribute", *(["membership"] if surrogate else []))
-        yield blind, ("not_detected",), summary
+        yield blind, ("not_detected",), "undeclared_inputs", {"inputs": undeclared}
     if not audited.guarantee and not _predicts_outcome(audited, study):
-        summary = (
-            "The attack found nothing, but these risks don't predict the outcome even for "
-            "members: check the outcome's positive value, and the model's columns and their order."
-        )
-        yield ("membership", "attribute"), ("not_detected",), summary
+        yield ("membership", "attribute"), ("not_detected",), "no_skill", {}
 
 
 def _undeclared(audited: AuditedModel, study: Study, member: str) -> int:
@@ -124,10 +96,14 @@ def _predicts_outcome(audited: AuditedModel, study: Study) -> bool:
 
 
 def _unsettled(
-    findings: Findings, analyses: tuple[str, ...], outcomes: tuple[str, ...], summary: str
+    findings: Findings,
+    analyses: tuple[str, ...],
+    outcomes: tuple[str, ...],
+    reason: str,
+    facts: Any,
 ) -> Findings:
     verdicts = tuple(
-        Verdict(verdict.analysis, "undetermined", summary)
+        replace(verdict, outcome="undetermined", reason=reason, facts=facts)
         if verdict.analysis in analyses and verdict.outcome in outcomes
         else verdict
         for verdict in findings.verdicts

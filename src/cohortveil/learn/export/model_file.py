@@ -7,36 +7,34 @@ import dataclasses
 import hashlib
 import json
 from pathlib import Path
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO
 
 import numpy as np
 import safetensors
 import safetensors.numpy
-from pydantic import ValidationError, model_validator
+from pydantic import ValidationError
 
 from cohortveil.data.schema import Source
 from cohortveil.errors import InputError
-from cohortveil.learn.families.pytorch import TorchModel
-from cohortveil.learn.families.trees import TreeEnsemble
+from cohortveil.formats import Json
+from cohortveil.formats.model import StoredModel
+from cohortveil.learn.families.registry import FAMILIES
 from cohortveil.learn.features.layout import MatrixLayout
-from cohortveil.learn.model import Input, Model, Scorer
-from cohortveil.learn.onnx_runtime import Export, open_session
-from cohortveil.learn.recipe import Recipe
+from cohortveil.learn.model import Input, Model
+from cohortveil.learn.onnx_runtime import OnnxScorer, open_session
+from cohortveil.learn.recipe import AnyRecipe, Recipe, recipe_of
 from cohortveil.learn.sgd.calibration import Calibration
-from cohortveil.learn.sgd.network import Layer, Network
 from cohortveil.learn.sgd.optimizer import Tuning
 from cohortveil.privacy.guarantee import Guarantee
 from cohortveil.settings import Settings, Unit
 
-FORMAT = 1
 METADATA_KEY = "cohortveil"
 
 
 class Description(Settings):
     """All that a file says besides its weights. For a private model, epsilon covers all of it."""
 
-    format: Literal[1] = 1
-    recipe: Recipe
+    recipe: AnyRecipe
     unit: Unit
     spelling: Source
     inputs: dict[str, Input]
@@ -44,17 +42,21 @@ class Description(Settings):
     calibration: Calibration
     tuning: Tuning | None
     guarantee: Guarantee | None
-    group_epsilons: dict[int, float | None]
 
-    @model_validator(mode="after")
-    def _check_columns(self) -> "Description":
-        if not {part.column for part in self.layout.parts} <= self.inputs.keys():
-            raise ValueError("a feature has no column")
-        return self
+    @classmethod
+    def read(cls, text: str, path: str | Path) -> dict[str, Any]:
+        def build(stored: Json) -> dict[str, Any]:
+            described = cls.model_validate({key: stored[key] for key in cls.model_fields})
+            if not {part.column for part in described.layout.parts} <= described.inputs.keys():
+                raise ValueError("a feature has no column")
+            return dict(described)
+
+        return StoredModel.opened(text, f"The model file {path}", build)
 
 
 def write_model(model: Model, stream: BinaryIO) -> None:
-    tensors = {name: np.array(array, order="C") for name, array in _tensors(model.scorer).items()}
+    arrays = FAMILIES[model.recipe.kind].to_tensors(model.scorer)
+    tensors = {name: np.array(array, order="C") for name, array in arrays.items()}
     text = describe(model)
     metadata = {METADATA_KEY: text, "checksum": _checksum(text, tensors)}
     stream.write(safetensors.numpy.save(tensors, metadata))
@@ -67,18 +69,11 @@ def describe(model: Model) -> str:
             "A private model trained from a seed cannot be saved: the seed would reveal its noise."
         )
     groups = model.guarantee.group_epsilons() if model.guarantee else {}
-    description = Description(
-        recipe=model.recipe,
-        unit=model.unit,
-        spelling=model.spelling.spelling(),
-        inputs=dict(model.inputs),
-        layout=model.layout,
-        calibration=model.calibration,
-        tuning=model.tuning,
-        guarantee=model.guarantee,
-        group_epsilons={size: at if np.isfinite(at) else None for size, at in groups.items()},
-    )
-    return description.model_dump_json()
+    described = Description(**{key: getattr(model, key) for key in Description.model_fields})
+    described = described.model_copy(update={"spelling": model.spelling.spelling()})
+    finite = {str(size): at if np.isfinite(at) else None for size, at in groups.items()}
+    stored = StoredModel.stored(described.model_dump(mode="json") | {"group_epsilons": finite})
+    return json.dumps(stored, ensure_ascii=False, separators=(",", ":"))
 
 
 def load_model(path: str | Path, module: Any = None) -> Model:
@@ -93,12 +88,13 @@ def load_model(path: str | Path, module: Any = None) -> Model:
         raise InputError(f"{path} is damaged, or is not a safetensors file.") from error
     if METADATA_KEY not in metadata:
         raise InputError(f"{path} is not a cohortveil model file.")
-    described = _description(metadata[METADATA_KEY], path)
+    described = Description.read(metadata[METADATA_KEY], path)
     if metadata.get("checksum") != _checksum(metadata[METADATA_KEY], tensors):
         raise InputError(f"The model file {path} is damaged: its checksum does not match.")
-    recipe = _with_trusted_module(described.recipe, module)
+    recipe = described["recipe"] = _with_trusted_module(described["recipe"], module)
     try:
-        return _model(described, recipe, _scorer(recipe, described.layout, tensors))
+        scorer = FAMILIES[recipe.kind].from_tensors(recipe, described["layout"], tensors)
+        return Model(**described, scorer=scorer)
     except (ValueError, KeyError, TypeError, IndexError) as error:
         raise InputError(f"The model file {path} is damaged.") from error
 
@@ -108,79 +104,27 @@ def load_export(path: Path) -> Model | None:
     text = open_session(path).get_modelmeta().custom_metadata_map.get(METADATA_KEY)
     if text is None:
         return None
-    described = _description(text, path)
-    return _model(described, described.recipe, Export(path))
-
-
-def _description(text: str, path: str | Path) -> Description:
-    try:
-        version = int(json.loads(text)["format"])
-        if version <= FORMAT:
-            return Description.model_validate_json(text)
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"The model file {path} is damaged.") from error
-    raise InputError(
-        f"{path} has model format {version}, and this cohortveil reads up to {FORMAT}. "
-        "Upgrade cohortveil."
-    )
-
-
-def _scorer(recipe: Recipe, layout: MatrixLayout, tensors: dict[str, Any]) -> Scorer:
-    if recipe.kind == "torch":
-        return TorchModel(recipe, tensors)
-    if recipe.grows_trees:
-        ensemble = TreeEnsemble(**tensors)
-        ensemble.check(len(layout.ordinal_parts))
-        return ensemble
-    depths = range(len(tensors) // 2)
-    network = Network(tuple(Layer(tensors[f"{i}.weights"], tensors[f"{i}.bias"]) for i in depths))
-    network.check(layout.width)
-    return network
-
-
-def _model(described: Description, recipe: Recipe, scorer: Scorer) -> Model:
-    return Model(
-        recipe,
-        described.unit,
-        described.inputs,
-        described.layout,
-        scorer,
-        described.calibration,
-        described.guarantee,
-        described.tuning,
-        spelling=described.spelling,
-    )
+    # The graph ends in calibrated risks.
+    model = Model(**Description.read(text, path), scorer=OnnxScorer(path))
+    return dataclasses.replace(model, calibration=Calibration())
 
 
 def _with_trusted_module(recipe: Recipe, module: Any) -> Recipe:
-    if recipe.module is None:
+    if (named := getattr(recipe, "module", None)) is None:
         if module is not None:
             raise InputError("This model has no PyTorch module of its own, so leave out --module.")
         return recipe
     if module is None:
         raise InputError(
-            f"This model needs the PyTorch module {recipe.module!r}. Loading that runs its code, "
+            f"This model needs the PyTorch module {named!r}. Loading that runs its code, "
             "so name it yourself with --module if you trust it."
         )
     try:
-        return Recipe.model_validate({**dict(recipe), "module": module})
+        return recipe_of({**dict(recipe), "module": module})
     except ValidationError:
         raise InputError(
             "--module must be 'package.module:function' or 'file.py:function'."
         ) from None
-
-
-def _tensors(scorer: Scorer) -> dict[str, Any]:
-    if isinstance(scorer, TorchModel):
-        return dict(scorer.state)
-    if isinstance(scorer, TreeEnsemble):
-        return dataclasses.asdict(scorer)
-    assert isinstance(scorer, Network)
-    return {
-        f"{depth}.{name}": array
-        for depth, layer in enumerate(scorer.layers)
-        for name, array in layer._asdict().items()
-    }
 
 
 def _checksum(text: str, tensors: dict[str, Any]) -> str:

@@ -7,34 +7,50 @@ from typing import Any
 import numpy as np
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
+from cohortveil.data.cohort import Cohort
 from cohortveil.errors import import_extra
+from cohortveil.learn.families.onnx_graph import Graph, key_position, number_input
 from cohortveil.learn.families.trees import TreeEnsemble
-from cohortveil.learn.recipe import Recipe
+from cohortveil.learn.features.layout import MatrixLayout, QuantileTransform
+from cohortveil.learn.model import Model, inputs_of
+from cohortveil.learn.recipe import BoostingRecipe, TreesRecipe
 from cohortveil.privacy.noise import Randomness
+from cohortveil.settings import Unit
 
 _EARLY_STOPPING_FROM = 1_000
 _VALIDATION_SHARE = 0.1
 
 
-def train_ensemble(
-    matrix: FloatArray,
-    labels: BoolArray,
-    patients: IntArray,
-    recipe: Recipe,
-    randomness: Randomness,
-) -> TreeEnsemble:
+def fit(cohort: Cohort, recipe: TreesRecipe, unit: Unit, randomness: Randomness) -> Model:
+    layout = MatrixLayout.of(cohort)
+    matrix, labels = layout.ordinal(cohort), cohort.labels
     if labels.all() or not labels.any() or np.isnan(matrix).all():
-        return TreeEnsemble.constant(math.log((labels.sum() + 0.5) / ((~labels).sum() + 0.5)))
-    if recipe.kind == "xgboost":
-        return from_xgboost(_fit_xgboost(matrix, labels, recipe, randomness))
-    return from_scikit_learn(_fit_scikit_learn(matrix, labels, patients, recipe, randomness))
+        trees = TreeEnsemble.constant(math.log((labels.sum() + 0.5) / ((~labels).sum() + 0.5)))
+    elif isinstance(recipe, BoostingRecipe):
+        fitted = _fit_scikit_learn(matrix, labels, cohort.patients, recipe, randomness)
+        trees = from_scikit_learn(fitted)
+    else:
+        trees = from_xgboost(_fit_xgboost(matrix, labels, recipe, randomness))
+    return Model(recipe, unit, inputs_of(cohort), layout, trees)
+
+
+def to_tensors(trees: TreeEnsemble) -> dict[str, Any]:
+    return vars(trees)
+
+
+def from_tensors(
+    recipe: TreesRecipe, layout: MatrixLayout, tensors: dict[str, Any]
+) -> TreeEnsemble:
+    trees = TreeEnsemble(**tensors)
+    trees.check(len(layout.ordinal_parts))
+    return trees
 
 
 def _fit_scikit_learn(
     matrix: FloatArray,
     labels: BoolArray,
     patients: IntArray,
-    recipe: Recipe,
+    recipe: BoostingRecipe,
     randomness: Randomness,
 ) -> Any:
     """Early stopping holds back whole patients, where scikit-learn would hold back rows."""
@@ -82,7 +98,7 @@ def from_scikit_learn(classifier: Any) -> TreeEnsemble:
 
 
 def _fit_xgboost(
-    matrix: FloatArray, labels: BoolArray, recipe: Recipe, randomness: Randomness
+    matrix: FloatArray, labels: BoolArray, recipe: TreesRecipe, randomness: Randomness
 ) -> Any:
     options = _given(
         n_estimators=recipe.trees,
@@ -118,3 +134,37 @@ def from_xgboost(classifier: Any) -> TreeEnsemble:
 
 def _given(**options: float | None) -> dict[str, float]:
     return {name: value for name, value in options.items() if value is not None}
+
+
+def to_onnx(graph: Graph, model: Model, ensemble: TreeEnsemble) -> str:
+    columns, types = [], graph.onnx.TensorProto
+    for part in model.layout.ordinal_parts:
+        if isinstance(part, QuantileTransform):
+            numbers, blank = number_input(graph, model, part)
+            columns.append(graph.add("Where", blank, np.nan, numbers))
+        else:
+            ranks = np.append(np.arange(len(part.keys)), np.nan)[:, None]
+            columns.append(graph.add("Gather", ranks, key_position(graph, part)))
+    nodes = np.arange(len(ensemble.values))
+    trees = np.searchsorted(ensemble.roots, nodes, side="right") - 1
+    first, is_leaf = ensemble.roots[trees].astype(np.int64), ensemble.children[:, 0] == nodes
+    children = np.where(is_leaf[:, None], 0, ensemble.children - first[:, None])
+    logits = graph.add(
+        "TreeEnsembleRegressor",
+        graph.add("Cast", graph.add("Concat", *columns, axis=1), to=types.FLOAT),
+        domain="ai.onnx.ml",
+        n_targets=1,
+        nodes_treeids=trees.tolist(),
+        nodes_nodeids=(nodes - first).tolist(),
+        nodes_featureids=ensemble.features.tolist(),
+        nodes_modes=np.where(is_leaf, "LEAF", "BRANCH_LEQ").tolist(),
+        nodes_values=ensemble.thresholds.tolist(),
+        nodes_missing_value_tracks_true=(~ensemble.blank_goes_right).astype(int).tolist(),
+        nodes_truenodeids=children[:, 0].tolist(),
+        nodes_falsenodeids=children[:, 1].tolist(),
+        target_treeids=trees[is_leaf].tolist(),
+        target_nodeids=(nodes - first)[is_leaf].tolist(),
+        target_ids=[0] * int(is_leaf.sum()),
+        target_weights=ensemble.values[is_leaf].tolist(),
+    )
+    return graph.add("Cast", logits, to=types.DOUBLE)

@@ -15,25 +15,31 @@ from typing import Any
 
 import numpy as np
 
-from cohortveil.arrays import BoolArray, FloatArray, IntArray
+from cohortveil.arrays import FloatArray, IntArray
+from cohortveil.data.cohort import Cohort
 from cohortveil.errors import InputError, import_extra
+from cohortveil.learn.families.descent import fit_by_descent
 from cohortveil.learn.features.design import Block, Design, Examples
-from cohortveil.learn.recipe import Recipe
+from cohortveil.learn.features.layout import MatrixLayout
+from cohortveil.learn.model import Model
+from cohortveil.learn.recipe import TorchRecipe
 from cohortveil.learn.sgd.clipping import clipping_factors
 from cohortveil.learn.sgd.optimizer import Tuning
 from cohortveil.learn.sgd.plan import TrainingPlan
 from cohortveil.privacy.noise import Randomness
+from cohortveil.settings import Unit
 
 _ROWS_AT_ONCE = 2048
 _GRADIENT_FLOATS = 1 << 24
 """How many numbers of per-record gradients exist at once."""
+to_onnx = None
 
 
 @dataclass(frozen=True, eq=False)
 class TorchModel:
     """A module's state as arrays, and the recipe that builds the module around it."""
 
-    recipe: Recipe
+    recipe: TorchRecipe
     state: Mapping[str, Any]
 
     def module(self, inputs: int) -> Any:
@@ -45,6 +51,9 @@ class TorchModel:
         except RuntimeError as error:
             raise InputError("The module does not match the weights of this model.") from error
         return module.eval()
+
+    def score(self, layout: MatrixLayout, cohort: Cohort) -> FloatArray:
+        return self.logits(Design.of(layout, cohort))
 
     def logits(self, design: Design) -> FloatArray:
         torch = import_extra("torch", "torch")
@@ -122,27 +131,29 @@ class TorchLearner:
         return torch.cat(pieces, dim=-1)
 
 
-def train_module(
-    design: Design,
-    labels: BoolArray,
-    owners: IntArray,
-    recipe: Recipe,
-    plan: TrainingPlan,
-    tuning: Tuning,
-    randomness: Randomness,
-) -> TorchModel:
-    device = recipe.device or "cpu"
-    with _own_generator(device, randomness.public_seed()):
-        module = _build(recipe, design.width)
-        _refuse_unsuitable(module, design.width, recipe.private)
-        if recipe.module is None:
-            module[-1].bias.data.fill_(tuning.first_logit)
-        examples = Examples.grouped(design, labels, owners)
-        learner = TorchLearner(module, examples, device, recipe.private)
-        plan.descend(learner, tuning, randomness)
-        learner.load_parameters()
-    state = {name: tensor.cpu().numpy().copy() for name, tensor in module.state_dict().items()}
-    return TorchModel(recipe, state)
+def fit(cohort: Cohort, recipe: TorchRecipe, unit: Unit, randomness: Randomness) -> Model:
+    def descend(examples: Examples, plan: TrainingPlan, tuning: Tuning, _: object) -> TorchModel:
+        device, width = recipe.device or "cpu", examples.design.width
+        with _own_generator(device, randomness.public_seed()):
+            module = _build(recipe, width)
+            _refuse_unsuitable(module, width, recipe.private)
+            if recipe.module is None:
+                module[-1].bias.data.fill_(tuning.first_logit)
+            learner = TorchLearner(module, examples, device, recipe.private)
+            plan.descend(learner, tuning, randomness)
+            learner.load_parameters()
+        state = {name: tensor.cpu().numpy().copy() for name, tensor in module.state_dict().items()}
+        return TorchModel(recipe, state)
+
+    return fit_by_descent(cohort, recipe, unit, randomness, descend)
+
+
+def to_tensors(model: TorchModel) -> dict[str, Any]:
+    return dict(model.state)
+
+
+def from_tensors(recipe: TorchRecipe, layout: MatrixLayout, tensors: dict[str, Any]) -> TorchModel:
+    return TorchModel(recipe, tensors)
 
 
 @contextmanager
@@ -159,7 +170,7 @@ def _own_generator(device: str, seed: int) -> Iterator[None]:
         yield
 
 
-def _build(recipe: Recipe, inputs: int) -> Any:
+def _build(recipe: TorchRecipe, inputs: int) -> Any:
     nn = import_extra("torch", "torch").nn
     if recipe.module is None:
         layers = []

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
+from cohortveil.data.cohort import Cohort
 from cohortveil.kernels import kernel
+from cohortveil.learn.features.layout import MatrixLayout
 
 _ROWS_AT_ONCE = 64
 
@@ -90,6 +92,9 @@ class TreeEnsemble:
             )
         ):
             raise ValueError("the trees do not fit together")
+
+    def score(self, layout: MatrixLayout, cohort: Cohort) -> FloatArray:
+        return self.logits(layout.ordinal(cohort))
 
     def logits(self, matrix: FloatArray) -> FloatArray:
         # Each feature appears twice, with blanks below and above every threshold, so that a step

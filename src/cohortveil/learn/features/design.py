@@ -12,8 +12,9 @@ from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.data.cohort import Cohort
 from cohortveil.kernels import kernel
 from cohortveil.learn.features.layout import MatrixLayout
-from cohortveil.learn.sgd.products import Entries
 
+Entries = tuple[IntArray, IntArray, FloatArray]
+"""A sparse matrix by rows: where each row starts, and each entry's column and value."""
 _LARGEST_INPUT = 1e6
 
 

@@ -1,4 +1,4 @@
-"""A network's features, chosen from a histograms. Nothing here looks at the data in any other way.
+"""A network's features, chosen from noisy histograms and from no other look at the data.
 
 Clipping charges every feature for the norm of all, so features are bounded and centred, and a
 category that most records have gets no indicator.
@@ -19,10 +19,12 @@ from cohortveil.data.levels import category_keys, code_groupings, numbers_of
 from cohortveil.data.parse.values import Conventions, canonical
 from cohortveil.data.spelling import as_text, keys_of
 from cohortveil.learn.features.layout import MatrixLayout, QuantileTransform, Vocabulary
-from cohortveil.privacy.guarantee import Mechanism
-from cohortveil.privacy.histograms import Distribution, NoisyHistograms, Sample, Tally
+from cohortveil.privacy.contributions import ContributionBound, Contributions, Tally
+from cohortveil.privacy.histograms import Distribution, NoisyHistograms
+from cohortveil.privacy.mechanisms import Mechanism
 from cohortveil.privacy.noise import Randomness
 
+_BOUND = ContributionBound()
 _KNOT_RANKS = special.ndtr(np.linspace(-2.5, 2.5, 15))
 _SIZE_EDGES = np.unique(np.round(2 ** np.arange(0, 12.5, 0.5)))
 
@@ -56,7 +58,7 @@ def learn_encoding(
     cohort: Cohort, owners: IntArray, mechanism: Mechanism | None, randomness: Randomness
 ) -> Encoding:
     """Spend `mechanism` on an encoding, or with None count exactly."""
-    sample = Sample.drawn(owners, randomness)
+    sample = Contributions.drawn(owners, _BOUND, randomness)
     noise, delta = (mechanism.noise, mechanism.threshold_delta) if mechanism else (0.0, 0.0)
     numbers = {name: numbers_of(cohort.fields[name]) for name in cohort.inputs}
     groupings = {
@@ -113,7 +115,7 @@ def _named(
         labels = canonical(written, field.column.type, Conventions()).fill_null(written)
         declared = [*keys_of(labels), None]
         return histograms.declared(tally, list(dict.fromkeys(declared)), _VOCABULARY_WEIGHT)
-    return histograms.frequent(tally, delta, _VOCABULARY_WEIGHT)
+    return histograms.frequent(tally, _BOUND, delta, _VOCABULARY_WEIGHT)
 
 
 def _vocabulary(

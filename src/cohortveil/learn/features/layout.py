@@ -1,6 +1,5 @@
 """Design matrices from a cohort. All work is done on distinct values, then spread over rows."""
 
-from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import numpy as np
@@ -10,14 +9,14 @@ from scipy import sparse
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.data.cohort import Cohort
 from cohortveil.data.field import Field
-from cohortveil.data.levels import category_keys, code_groupings, numbers_of
+from cohortveil.data.levels import category_keys, numbers_of
 from cohortveil.settings import Settings
 
 
 class QuantileTransform(Settings):
     """Features of a number: each is piecewise linear, and flat beyond the outer knots."""
 
-    kind: Literal["transform"] = "transform"
+    kind: Literal["quantile_transform"] = "quantile_transform"
     column: str
     knots: tuple[float, ...]
     heights: tuple[tuple[float, ...], ...]
@@ -69,14 +68,9 @@ class MatrixLayout(Settings):
     parts: tuple[QuantileTransform | Vocabulary, ...]
 
     @classmethod
-    def of(
-        cls, cohort: Cohort, columns: Sequence[str] | None = None, *, group_codes: bool = True
-    ) -> "MatrixLayout":
-        """Standardized numbers and every category in these rows. This is not private."""
-        names = cohort.inputs if columns is None else columns
-        return cls(
-            parts=tuple(part for name in names for part in _parts(cohort, name, group_codes))
-        )
+    def of(cls, cohort: Cohort) -> "MatrixLayout":
+        """For trees: every category in these rows. This is not private."""
+        return cls(parts=tuple(_part(cohort, name) for name in cohort.inputs))
 
     @property
     def transforms(self) -> tuple[QuantileTransform, ...]:
@@ -93,13 +87,7 @@ class MatrixLayout(Settings):
         )
 
     @property
-    def is_number(self) -> tuple[bool, ...]:
-        """For each column of `ordinal`, whether it is a number."""
-        return tuple(isinstance(part, QuantileTransform) for part in self.ordinal_parts)
-
-    @property
     def width(self) -> int:
-        """The number of columns of `one_hot`."""
         indicators = sum(len(vocabulary.keys) for vocabulary in self.vocabularies)
         return sum(len(transform.blank) for transform in self.transforms) + indicators
 
@@ -129,10 +117,6 @@ class MatrixLayout(Settings):
         values = np.array(heights, np.float32).take(columns)
         return sparse.csr_array((values, columns, starts), shape=(len(cohort), len(heights)))
 
-    def one_hot(self, cohort: Cohort) -> sparse.csr_array:
-        """`dense`, then `indicators`, as one sparse matrix with no intercept."""
-        return sparse.hstack([sparse.csr_array(self.dense(cohort)), self.indicators(cohort)], "csr")
-
     def ordinal(self, cohort: Cohort) -> FloatArray:
         """For trees: numbers as they are, categories by rank, and NaN for blank or unseen."""
         matrix = np.empty((len(cohort), len(self.ordinal_parts)), np.float32)
@@ -152,32 +136,10 @@ def _numbers(cohort: Cohort, transform: QuantileTransform) -> FloatArray:
     return np.full(len(field.values), np.nan) if numbers is None else numbers
 
 
-def _parts(
-    cohort: Cohort, name: str, group_codes: bool
-) -> Iterator[QuantileTransform | Vocabulary]:
+def _part(cohort: Cohort, name: str) -> QuantileTransform | Vocabulary:
     field = cohort.fields[name]
-    counts = np.bincount(cohort.codes(name), minlength=len(field.values))
-    numbers = numbers_of(field)
-    if numbers is not None:
-        yield _standardizing(name, numbers[counts > 0], counts[counts > 0])
-        return
-    for grouping in (None, *(code_groupings(field) if group_codes else ())):
-        keys = category_keys(field, grouping).filter(counts > 0).unique(maintain_order=True)
-        yield Vocabulary(
-            column=name, grouping=grouping, keys=tuple(keys), heights=(1.0,) * len(keys)
-        )
-
-
-def _standardizing(name: str, numbers: FloatArray, counts: IntArray) -> QuantileTransform:
-    """A z-score with blanks at the mean, and a flag for blanks if there are any."""
-    known = ~np.isnan(numbers)
-    if not known.any():
+    if field.numbers is not None:
         return QuantileTransform(column=name, knots=(0.0,), heights=(), blank=())
-    mean = np.average(numbers[known], weights=counts[known])
-    spread = np.sqrt(np.average((numbers[known] - mean) ** 2, weights=counts[known])) or 1.0
-    knots = np.unique([numbers[known].min(), numbers[known].max()])
-    heights, blank = [((knots - mean) / spread).tolist()], [0.0]
-    if not known.all():
-        heights.append([0.0] * len(knots))
-        blank.append(1.0)
-    return QuantileTransform(column=name, knots=knots.tolist(), heights=heights, blank=blank)
+    keys = field.keys.filter(np.bincount(cohort.codes(name), minlength=len(field.values)) > 0)
+    keys = keys.unique(maintain_order=True)
+    return Vocabulary(column=name, keys=tuple(keys), heights=(1.0,) * len(keys))

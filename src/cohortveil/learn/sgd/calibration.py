@@ -1,4 +1,4 @@
-"""Platt scaling under differential privacy, which undoes the bias that clipping leaves in risks."""
+"""Private Platt scaling (Platt, 1999), which undoes the bias that clipping leaves in risks."""
 
 import math
 from dataclasses import replace
@@ -12,7 +12,8 @@ from cohortveil.learn.features.encoding import Encoding
 from cohortveil.learn.sgd.network import NetworkLearner
 from cohortveil.learn.sgd.optimizer import Tuning
 from cohortveil.learn.sgd.plan import TrainingPlan
-from cohortveil.privacy.histograms import NoisyHistograms, Sample
+from cohortveil.privacy.contributions import ContributionBound, Contributions
+from cohortveil.privacy.histograms import NoisyHistograms
 from cohortveil.privacy.noise import Randomness
 from cohortveil.settings import Settings
 
@@ -49,7 +50,7 @@ def calibrate(
     """
     noise = plan.calibration.noise if plan.calibration else 0.0
     logits = np.nan_to_num(logits).clip(-30, 30)
-    rows = Sample.drawn(owners, randomness).firsts
+    rows = Contributions.drawn(owners, ContributionBound(), randomness).firsts
     histograms = NoisyHistograms(noise / math.sqrt(_HISTOGRAM_SHARE), 1, randomness)
     centre, spread, variance = _outline(logits[rows], histograms, encoding)
     scale = spread / _FEATURE_SPREAD

@@ -10,7 +10,8 @@ import numpy as np
 
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.kernels import kernel
-from cohortveil.learn.sgd.products import Entries, add_sparse_gradient
+from cohortveil.learn.features.design import Entries
+from cohortveil.learn.sgd.products import add_sparse_gradient
 
 _LARGEST_ACTIVATION = np.float32(1e12)
 _ROUNDING_MARGIN = 1 + 2e-6

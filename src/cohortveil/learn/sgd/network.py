@@ -7,17 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cohortveil.arrays import BoolArray, FloatArray, IntArray
+from cohortveil.arrays import FloatArray, IntArray
+from cohortveil.data.cohort import Cohort
 from cohortveil.learn.features.design import Block, Design, DesignRows, Examples
-from cohortveil.learn.sgd import clipping as arithmetic
+from cohortveil.learn.features.layout import MatrixLayout
+from cohortveil.learn.sgd import clipping
 from cohortveil.learn.sgd.optimizer import Tuning
 from cohortveil.learn.sgd.plan import TrainingPlan
-from cohortveil.learn.sgd.products import (
-    add_sparse_gradient,
-    add_sparse_product,
-    aligned_zeros,
-    product,
-)
+from cohortveil.learn.sgd.products import add_sparse_gradient, add_sparse_product
 from cohortveil.privacy.noise import Randomness
 
 _ROWS_AT_ONCE = 4096
@@ -39,42 +36,34 @@ class Network:
         pieces = (self.forward(rows)[1][:, 0] for rows in design.pieces(_ROWS_AT_ONCE))
         return np.concatenate([np.empty(0), *pieces])
 
-    def check(self, inputs: int) -> None:
-        """Kernels don't test their indices, so layers from a file must be seen to fit."""
-        for weights, bias in self.layers:
-            if weights.shape != (inputs, *bias.shape) or bias.ndim != 1:
-                raise ValueError("the layers do not fit together")
-            if weights.dtype != np.float32 or bias.dtype != np.float32:
-                raise ValueError("the weights are not float32")
-            inputs = len(bias)
-        if inputs != 1 or not self.layers:
-            raise ValueError("the network does not end in one logit")
+    def score(self, layout: MatrixLayout, cohort: Cohort) -> FloatArray:
+        return self.logits(Design.of(layout, cohort))
 
     def forward(self, rows: DesignRows) -> tuple[list[FloatArray], FloatArray]:
         """Each layer's dense inputs, and the logits as a column."""
         first, split = self.layers[0], rows.dense.shape[1]
         inputs = [rows.dense]
-        outputs = product(rows.dense, first.weights[:split])
+        outputs = np.dot(rows.dense, first.weights[:split])
         add_sparse_product(outputs, rows.entries, first.weights[split:])
         for below, layer in itertools.pairwise(self.layers):
-            arithmetic.activate(outputs, below.bias)
+            clipping.activate(outputs, below.bias)
             inputs.append(outputs)
-            outputs = product(outputs, layer.weights)
+            outputs = np.dot(outputs, layer.weights)
         outputs += self.layers[-1].bias
         return inputs, outputs
 
 
 class NetworkLearner:
-    """Clipped gradient sums of the log loss, without any record's gradient being formed."""
+    """Clipped gradient sums of the log loss, by ghost clipping (Li et al., 2022)."""
 
     def __init__(self, examples: Examples, hidden: Sequence[int], randomness: Randomness) -> None:
         design = examples.design
         shapes = list(itertools.pairwise([design.width, *hidden, 1]))
         self.units = examples.units
-        self.parameters = aligned_zeros(sum((i + 1) * o for i, o in shapes))
+        self.parameters = np.zeros(sum((i + 1) * o for i, o in shapes), np.float32)
         self.network = Network(_layers_in(self.parameters, shapes))
         self._examples = examples
-        self._gradient = aligned_zeros(len(self.parameters))
+        self._gradient = np.zeros_like(self.parameters)
         self._layer_gradients = _layers_in(self._gradient, shapes)
         self._scratch = np.zeros((design.sparse.shape[1], shapes[0][1]), np.float32)
         self._ones = np.ones(len(design), np.float32)
@@ -99,9 +88,9 @@ class NetworkLearner:
         if clip is not None:
             factors = self._clipping_factors(block, inputs, errors, clip)
             for layer_errors in errors:
-                arithmetic.scale_rows(layer_errors, factors)
+                clipping.scale_rows(layer_errors, factors)
         for gradient, below, above in zip(self._layer_gradients, inputs, errors, strict=True):
-            product(below.T, above, out=gradient.weights[: below.shape[1]])
+            np.dot(below.T, above, out=gradient.weights[: below.shape[1]])
             np.dot(self._ones[: len(above)], above, out=gradient.bias)
         sparse_gradient = self._layer_gradients[0].weights[inputs[0].shape[1] :]
         sparse_gradient.fill(0)
@@ -112,40 +101,37 @@ class NetworkLearner:
         self, inputs: list[FloatArray], logits: FloatArray, labels: FloatArray
     ) -> list[FloatArray]:
         """The derivative of each record's loss at each layer's outputs."""
-        errors = [arithmetic.loss_derivative(logits, labels)]
+        errors = [clipping.loss_derivative(logits, labels)]
         for layer, activations in zip(self.network.layers[:0:-1], inputs[:0:-1], strict=True):
-            errors.insert(0, product(errors[0], layer.weights.T))
-            arithmetic.keep_active(errors[0], activations)
+            errors.insert(0, np.dot(errors[0], layer.weights.T))
+            clipping.keep_active(errors[0], activations)
         return errors
 
     def _clipping_factors(
         self, block: Block, inputs: list[FloatArray], errors: list[FloatArray], clip: float
     ) -> FloatArray:
         entries, starts = block.rows.entries, block.starts
-        record_squares = arithmetic.sparse_record_squares(entries, errors[0])
+        record_squares = clipping.sparse_record_squares(entries, errors[0])
         for below, above in zip(inputs, errors, strict=True):
-            arithmetic.add_record_squares(record_squares, below, above)
+            clipping.add_record_squares(record_squares, below, above)
         unit_squares = np.zeros(len(starts) - 1)
         if len(unit_squares) < len(record_squares):
             for below, above in zip(inputs, errors, strict=True):
-                arithmetic.add_unit_squares(unit_squares, starts, below, above)
-            arithmetic.add_sparse_unit_squares(
+                clipping.add_unit_squares(unit_squares, starts, below, above)
+            clipping.add_sparse_unit_squares(
                 unit_squares, starts, entries, errors[0], self._scratch
             )
-        return arithmetic.clipping_factors(record_squares, unit_squares, starts, clip)
+        return clipping.clipping_factors(record_squares, unit_squares, starts, clip)
 
 
 def train_network(
-    design: Design,
-    labels: BoolArray,
-    owners: IntArray,
+    examples: Examples,
     hidden: Sequence[int],
     plan: TrainingPlan,
     tuning: Tuning,
     randomness: Randomness,
 ) -> Network:
-    """Records with the same owner are sampled and clipped together."""
-    learner = NetworkLearner(Examples.grouped(design, labels, owners), hidden, randomness)
+    learner = NetworkLearner(examples, hidden, randomness)
     learner.network.layers[-1].bias[:] = tuning.first_logit
     plan.descend(learner, tuning, randomness)
     return learner.network

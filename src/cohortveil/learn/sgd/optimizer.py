@@ -7,7 +7,7 @@ import numpy as np
 
 from cohortveil.arrays import FloatArray
 from cohortveil.kernels import kernel
-from cohortveil.learn.recipe import Optimizer as OptimizerName
+from cohortveil.learn.recipe import OptimizerName
 
 _ADAM_MEAN, _ADAM_SQUARE, _ADAM_FLOOR = 0.9, 0.999, 1e-8
 

@@ -1,4 +1,4 @@
-"""The one object that both trains and accounts, so that the two cannot disagree."""
+"""DP-SGD (Abadi et al., 2016). One object both trains and accounts, so the two can't disagree."""
 
 import functools
 import math
@@ -10,11 +10,12 @@ import numpy as np
 
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.errors import InputError
-from cohortveil.learn.recipe import Accountant, Recipe
+from cohortveil.learn.recipe import DescentRecipe
 from cohortveil.learn.sgd.optimizer import Optimizer, Tuning
-from cohortveil.privacy.guarantee import Guarantee, Mechanism
+from cohortveil.privacy.guarantee import Guarantee
+from cohortveil.privacy.mechanisms import Gaussian, Mechanism, SampledGaussian, ThresholdedGaussian
 from cohortveil.privacy.noise import Randomness
-from cohortveil.settings import Unit
+from cohortveil.settings import Accountant, Unit
 
 FIXED_ENCODING_NOISE = 8.0
 FIXED_CALIBRATION_NOISE = 16.0
@@ -22,6 +23,18 @@ FIXED_CALIBRATION_NOISE = 16.0
 
 _THRESHOLD_SHARE_OF_DELTA = 0.05
 _DRAWS_PER_BLOCK = 1 << 15
+_COVERS = (
+    "The weights, and every prediction or copy made from them.",
+    "The categories that the model knows, its scales and its handling of blanks.",
+    "The calibration of its risks.",
+)
+_EXCLUDES = (
+    "The number of training units, which is public.",
+    "Settings chosen by looking at the same data, including declared ranges, values and "
+    "hierarchy files.",
+    "Reports, audit figures, released tables and other models made from the same data.",
+    "What the model says of people in general, which also holds for those who were not in it.",
+)
 
 
 class Learner(Protocol):
@@ -62,19 +75,20 @@ class TrainingPlan:
 
         if self.delta is None:
             raise ValueError("A plain model has no guarantee.")
-        sgd = Mechanism(
+        sgd = SampledGaussian(
             name="dp-sgd", noise=self.noise, sampling_rate=self.sampling_rate, steps=self.steps
         )
         mechanisms = tuple(part for part in (self.encoding, sgd, self.calibration) if part)
         return Guarantee(
             epsilon=spent_epsilon(mechanisms, self.delta, self.accountant, self.orders),
-            sgd_epsilon=spent_epsilon((sgd,), self.delta, self.accountant, self.orders),
             delta=self.delta,
             unit=self.unit,
             units=self.units,
             accountant=self.accountant,
             orders=self.orders,
             mechanisms=mechanisms,
+            covers=_COVERS,
+            excludes=_EXCLUDES,
         )
 
     def descend(self, learner: Learner, tuning: Tuning, randomness: Randomness) -> None:
@@ -114,7 +128,7 @@ class TrainingPlan:
 
 
 @functools.lru_cache(maxsize=64)
-def plan_training(recipe: Recipe, units: int, unit: Unit, inputs: int = 1) -> TrainingPlan:
+def plan_training(recipe: DescentRecipe, units: int, unit: Unit, inputs: int = 1) -> TrainingPlan:
     """The plan for `units` patients or records with `inputs` columns: both are public."""
     batch_size, epochs = _batching(recipe, units)
     rate, steps = sampling(units, batch_size, epochs)
@@ -124,12 +138,12 @@ def plan_training(recipe: Recipe, units: int, unit: Unit, inputs: int = 1) -> Tr
     if problem := delta_problem(delta, units):
         raise InputError(problem)
     encoding_noise, calibration_noise = _side_noise(recipe, delta, units, inputs)
-    encoding = Mechanism(
+    encoding = ThresholdedGaussian(
         name="encoding", noise=encoding_noise, threshold_delta=delta * _THRESHOLD_SHARE_OF_DELTA
     )
     calibration = None
     if recipe.calibrate is not False:
-        calibration = Mechanism(name="calibration", noise=calibration_noise)
+        calibration = Gaussian(name="calibration", noise=calibration_noise)
     noise = sgd_noise(recipe, delta, rate, steps, encoding, calibration)
     accountant = recipe.accountant or "pld"
     return TrainingPlan(
@@ -156,7 +170,7 @@ def delta_problem(delta: float, units: int) -> str | None:
 
 
 def sgd_noise(
-    recipe: Recipe,
+    recipe: DescentRecipe,
     delta: float,
     rate: float,
     steps: int,
@@ -171,7 +185,7 @@ def sgd_noise(
     assert recipe.epsilon is not None
 
     def epsilon_at(noise: float) -> float:
-        sgd = Mechanism(name="dp-sgd", noise=noise, sampling_rate=rate, steps=steps)
+        sgd = SampledGaussian(name="dp-sgd", noise=noise, sampling_rate=rate, steps=steps)
         mechanisms = tuple(part for part in (before, sgd, after) if part)
         return accounting.spent_epsilon(
             mechanisms, delta, recipe.accountant or "pld", recipe.orders
@@ -183,7 +197,7 @@ def sgd_noise(
     return accounting.least_noise(epsilon_at, recipe.epsilon, guess)
 
 
-def _batching(recipe: Recipe, units: int) -> tuple[int, int]:
+def _batching(recipe: DescentRecipe, units: int) -> tuple[int, int]:
     """The batch size and epochs. For the same privacy, larger batches mean less noise."""
     if recipe.kind == "logistic":
         batch_size, epochs, fewest_steps = units, 10, 100 if recipe.private else 150
@@ -198,7 +212,9 @@ def _batching(recipe: Recipe, units: int) -> tuple[int, int]:
     return batch_size, recipe.epochs or max(epochs, -(-fewest_steps // steps_per_epoch))
 
 
-def _side_noise(recipe: Recipe, delta: float, units: int, inputs: int) -> tuple[float, float]:
+def _side_noise(
+    recipe: DescentRecipe, delta: float, units: int, inputs: int
+) -> tuple[float, float]:
     """The noise of the encoding and of the calibration.
 
     Gaussian mechanisms add up in 1 / noise², so that is what is shared out. Both take more of it
@@ -210,7 +226,7 @@ def _side_noise(recipe: Recipe, delta: float, units: int, inputs: int) -> tuple[
         return FIXED_ENCODING_NOISE, FIXED_CALIBRATION_NOISE
 
     def epsilon_at(noise: float) -> float:
-        single = Mechanism(name="encoding", noise=noise)
+        single = Gaussian(name="encoding", noise=noise)
         return accounting.spent_epsilon((single,), delta, recipe.accountant or "pld", recipe.orders)
 
     exact = accounting.single_noise(recipe.epsilon, delta)

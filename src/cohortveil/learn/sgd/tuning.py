@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from cohortveil.learn.features.encoding import Encoding
-from cohortveil.learn.recipe import Recipe
+from cohortveil.learn.recipe import DescentRecipe
 from cohortveil.learn.sgd.optimizer import Tuning
 from cohortveil.learn.sgd.plan import TrainingPlan
 
@@ -14,7 +14,7 @@ _WEIGHT_SPREAD = 0.23
 """The standard deviation of the Gaussian prior behind a plain model's weight decay."""
 
 
-def tune(recipe: Recipe, plan: TrainingPlan, encoding: Encoding) -> Tuning:
+def tune(recipe: DescentRecipe, plan: TrainingPlan, encoding: Encoding) -> Tuning:
     """The recipe's own values, and defaults for the rest."""
     is_sgd = recipe.private or recipe.hand_tuned or recipe.momentum is not None
     tuning = Tuning(

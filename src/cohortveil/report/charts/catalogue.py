@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from cohortveil.findings import Subject
 from cohortveil.report.charts.plotting import Axis, Chart, Point, Series, guide, pen
-from cohortveil.report.document import Document, Rows, Subject, strategy_name, subject_name
-from cohortveil.report.formats import ATTACKS
+from cohortveil.report.document import Document, Rows, strategy_name, subject_name
+from cohortveil.report.words.formats import ATTACKS
 
 _ANSWERS = {"full": "full answers", "rounded": "rounded answers", "label": "flag only"}
 _LOWEST_RATE = 0.001

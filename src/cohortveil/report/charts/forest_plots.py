@@ -1,10 +1,11 @@
-"""ForestPlot plots of subgroups. They are mostly users' labels, so the page lays them out as text."""
+"""Forest plots of subgroups. They are mostly users' labels, so the page lays them out as text."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from cohortveil.report.document import Document, Row, Rows, Subject, subject_name
-from cohortveil.report.formats import Style, decimal, signed
+from cohortveil.findings import Subject
+from cohortveil.report.document import Document, Row, Rows, subject_name
+from cohortveil.report.words.formats import Style, decimal, signed
 
 _GROUPS_SHOWN = 10
 

@@ -3,8 +3,15 @@
 from collections.abc import Iterator
 
 from cohortveil.report.document import Document, Row, Rows
-from cohortveil.report.formats import ATTACKS, brief, count, decimal, group_name, percent, signed
 from cohortveil.report.tables.pivot import Cell, Reader, Table, detail, figure, pivot, subject
+from cohortveil.report.words.formats import (
+    ATTACKS,
+    brief,
+    count,
+    decimal,
+    group_name,
+    percent,
+)
 
 _MODEL = ("Model", subject)
 _UTILITY = {
@@ -58,9 +65,9 @@ def _utility(rows: Rows, document: Document) -> Iterator[Table]:
         rows.where(method=None),
         _MODEL,
         {
-            "Change in AUROC": figure("auroc_change", signed, group="all"),
-            "Mean risk": figure("mean_risk", percent),
-            "Observed rate": figure("prevalence", percent),
+            "Change in AUROC": figure("auroc_change", group="all"),
+            "Mean risk": figure("mean_risk"),
+            "Observed rate": figure("prevalence"),
             "AUROC, released": figure("auroc", group="release=released"),
             "AUROC, suppressed": figure("auroc", group="release=suppressed"),
         },
@@ -76,15 +83,15 @@ def _privacy(rows: Rows) -> Iterator[Table]:
         rows.without("total_epsilon"),
         _MODEL,
         {
-            "Epsilon": figure("epsilon", brief),
-            "Delta": figure("delta", brief),
+            "Epsilon": figure("epsilon"),
+            "Delta": figure("delta"),
             "Per": detail("unit"),
             "Holds for": detail("holds_for", prose=True),
-            "DP-SGD alone": figure("sgd_epsilon", brief),
-            "Canary bound": figure("epsilon_lower_bound", brief),
-            "Noise": figure("noise", brief),
-            "Steps": figure("steps", count),
-            **{f"With {n} records": figure("group_epsilon", brief, records=n) for n in (2, 5, 10)},
+            "DP-SGD alone": figure("sgd_epsilon"),
+            "Canary bound": figure("epsilon_lower_bound"),
+            "Noise": figure("noise"),
+            "Steps": figure("steps"),
+            **{f"With {n} records": figure("group_epsilon", records=n) for n in (2, 5, 10)},
         },
     )
     yield pivot(
@@ -110,10 +117,10 @@ def _membership(rows: Rows) -> Iterator[Table]:
         _MODEL,
         {
             "AUROC": figure("auroc", method="best"),
-            "Found at 1% FPR": figure("tpr_at_1pct", percent, method="best"),
-            "Groups examined": figure("groups_examined", count),
-            "Groups exposed": figure("groups_exposed", count),
-            "Too small to judge": figure("groups_too_small", count),
+            "Found at 1% FPR": figure("tpr_at_1pct", method="best"),
+            "Groups examined": figure("groups_examined"),
+            "Groups exposed": figure("groups_exposed"),
+            "Too small to judge": figure("groups_too_small"),
             **{title: figure("auroc", method=method) for method, title in _CONTROLS.items()},
         },
     )
@@ -128,9 +135,9 @@ def _membership(rows: Rows) -> Iterator[Table]:
                 "AUROC": figure("auroc"),
                 "Accuracy": figure("accuracy"),
                 "Advantage": figure("advantage"),
-                "Found at 1% FPR": figure("tpr_at_1pct", percent),
-                "Found at 0.1% FPR": figure("tpr_at_0.1pct", percent),
-                "Precision": figure("precision", percent),
+                "Found at 1% FPR": figure("tpr_at_1pct"),
+                "Found at 0.1% FPR": figure("tpr_at_0.1pct"),
+                "Precision": figure("precision"),
                 "If members are": detail("membership_rate", percent),
             },
             subject,
@@ -155,9 +162,9 @@ def _screen(rows: Rows) -> Iterator[Table]:
         rows.where(group="all"),
         _MODEL,
         {
-            "Labels": figure("labels_tested", count),
-            "Shortlisted": figure("labels_shortlisted", count),
-            "Confirmed": figure("labels_confirmed", count),
+            "Labels": figure("labels_tested"),
+            "Shortlisted": figure("labels_shortlisted"),
+            "Confirmed": figure("labels_confirmed"),
             "Median AUROC": _median("median_auroc"),
             "Median advantage": _median("median_advantage"),
         },
@@ -172,7 +179,6 @@ def _screen(rows: Rows) -> Iterator[Table]:
         {
             f"{row['auroc_threshold']:g} / {row['advantage_threshold']:g}": figure(
                 "screen_sensitivity",
-                count,
                 auroc_threshold=row["auroc_threshold"],
                 advantage_threshold=row["advantage_threshold"],
             )
@@ -208,8 +214,8 @@ def _extraction(rows: Rows) -> Iterator[Table]:
             "Queries": detail("queries", count),
             "Correlation": figure("correlation"),
             "MAE": figure("mae"),
-            "Same high-risk flag": figure("agreement", percent),
-            "High-risk flags found": figure("flags_found", percent),
+            "Same high-risk flag": figure("agreement"),
+            "High-risk flags found": figure("flags_found"),
             "Membership attack on the copy": figure("copy_membership_auroc"),
         },
     )
@@ -260,10 +266,10 @@ def _attribute(rows: Rows) -> Table:
         ("Column", _attacked_column),
         {
             "Without the model": figure("imputation_accuracy"),
-            "Gain, members": figure("member_gain", signed),
-            "Gain, non-members": figure("nonmember_gain", signed),
-            "Excess": figure("gain", signed),
-            "Leaky control": figure("control_gain", signed),
+            "Gain, members": figure("member_gain"),
+            "Gain, non-members": figure("nonmember_gain"),
+            "Excess": figure("gain"),
+            "Leaky control": figure("control_gain"),
         },
         subject,
     )

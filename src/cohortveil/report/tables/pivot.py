@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from cohortveil.findings.metrics import METRICS
 from cohortveil.report.document import Row, Rows, subject_name
-from cohortveil.report.formats import Style, decimal
+from cohortveil.report.words.formats import STYLES
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,14 @@ def subject(row: Row) -> str:
     return subject_name((row["strategy"], row["model"]))
 
 
-def figure(metric: str, style: Style = decimal, **wanted: Any) -> Reader:
+def figure(metric: str, **wanted: Any) -> Reader:
     """A measure's value over its interval."""
 
     def read(rows: Rows) -> Cell:
         row = rows.first(metric=metric, **wanted)
         if row is None:
             return Cell()
+        style = STYLES[METRICS[row["analysis"], metric].format]
         bounded = None not in (row["low"], row["high"])
         interval = f"{style(row['low'])} to {style(row['high'])}" if bounded else ""
         if row["value"] is None:

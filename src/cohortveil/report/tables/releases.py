@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from cohortveil.report.document import Document, Row, Rows
-from cohortveil.report.formats import brief, count, group_name, percent, signed
 from cohortveil.report.tables.pivot import Cell, Reader, Table, detail, figure, pivot, subject
+from cohortveil.report.words.formats import count, group_name, percent
 
 _SIZES = {"k = 1": "k=1", "k = 2–4": "k=2-4", "k = 5–9": "k=5-9", "k ≥ 10": "k>=10"}
 _STRATEGY = ("Strategy", subject)
-_COVERAGE = {f"In k ≥ {k}": figure(f"coverage_k{k}", percent) for k in (5, 10, 20)}
+_COVERAGE = {f"In k ≥ {k}": figure(f"coverage_k{k}") for k in (5, 10, 20)}
 _GROUPS_SHOWN = 12
 _NAMES_SHOWN = 20
 
@@ -57,7 +57,7 @@ def _classes(rows: Rows, unit: str) -> Iterator[Table]:
             rows,
             _STRATEGY,
             {title: _share_in(group, metric) for title, group in _SIZES.items()}
-            | {"All": figure(metric, count, group="all")},
+            | {"All": figure(metric, group="all")},
         )
     yield pivot(
         "What each strategy does",
@@ -67,11 +67,11 @@ def _classes(rows: Rows, unit: str) -> Iterator[Table]:
         {
             "Levels": detail("levels", _levels, prose=True),
             "Proven optimal": detail("optimal", lambda it: "yes" if it else "no: time ran out"),
-            "Records removed": figure("suppressed_records", count),
-            "Share": figure("suppression_rate", percent),
-            "Patients removed": figure("suppressed_patients", count),
+            "Records removed": figure("suppressed_records"),
+            "Share": figure("suppression_rate"),
+            "Patients removed": figure("suppressed_patients"),
             "Loss": figure("loss"),
-            "Discernibility": figure("discernibility", count),
+            "Discernibility": figure("discernibility"),
         },
     )
 
@@ -90,10 +90,10 @@ def _risks(rows: Rows) -> Iterator[Table]:
         headline,
         _STRATEGY,
         {
-            "Patients": figure("patients", count),
-            "Smallest class": figure("smallest_class", count),
-            "Alone by quasi-identifiers": figure("singled_out_by_quasi", count),
-            "Alone by all columns": figure("singled_out_patients", count),
+            "Patients": figure("patients"),
+            "Smallest class": figure("smallest_class"),
+            "Alone by quasi-identifiers": figure("singled_out_by_quasi"),
+            "Alone by all columns": figure("singled_out_patients"),
             **_COVERAGE,
         },
     )
@@ -104,14 +104,14 @@ def _risks(rows: Rows) -> Iterator[Table]:
         headline,
         _STRATEGY,
         {
-            "Prosecutor, highest": figure("prosecutor_highest", percent),
-            "Prosecutor, average": figure("prosecutor_average", percent),
-            "Records at risk": figure("records_at_risk", percent),
-            "Journalist, highest": figure("journalist_highest", percent),
-            "Journalist, average": figure("journalist_average", percent),
-            "Marketer": figure("marketer", percent),
-            "Unique in population, Pitman": figure("population_uniques_pitman", count),
-            "Unique in population, Zayatz": figure("population_uniques_zayatz", count),
+            "Prosecutor, highest": figure("prosecutor_highest"),
+            "Prosecutor, average": figure("prosecutor_average"),
+            "Records at risk": figure("records_at_risk"),
+            "Journalist, highest": figure("journalist_highest"),
+            "Journalist, average": figure("journalist_average"),
+            "Marketer": figure("marketer"),
+            "Unique in population, Pitman": figure("population_uniques_pitman"),
+            "Unique in population, Zayatz": figure("population_uniques_zayatz"),
         },
     )
     yield pivot(
@@ -120,10 +120,10 @@ def _risks(rows: Rows) -> Iterator[Table]:
         rows.where(method="quasi_set", group="all"),
         ("Known columns", lambda row: ", ".join(row["columns"])),
         {
-            "Classes": figure("classes", count),
-            "Smallest": figure("smallest_class", count),
-            "Average risk": figure("prosecutor_average", percent),
-            "Removed to reach k": figure("suppression_rate", percent),
+            "Classes": figure("classes"),
+            "Smallest": figure("smallest_class"),
+            "Average risk": figure("prosecutor_average"),
+            "Removed to reach k": figure("suppression_rate"),
             **_COVERAGE,
         },
         subject,
@@ -134,7 +134,7 @@ def _risks(rows: Rows) -> Iterator[Table]:
         "How far the average risk would fall if the column were hidden.",
         drivers,
         ("Column", _column),
-        {subject(row): figure("risk_added", percent, strategy=row["strategy"]) for row in drivers},
+        {subject(row): figure("risk_added", strategy=row["strategy"]) for row in drivers},
     )
 
 
@@ -146,7 +146,7 @@ def _disclosure(rows: Rows) -> Iterator[Table]:
         rows.where(method="history"),
         ("Strategy", lambda row: subject(row) + (" (linked)" if row["linked"] else "")),
         {
-            f"Knows {known}": figure("singled_out_patients", count, known=known)
+            f"Knows {known}": figure("singled_out_patients", known=known)
             for known in ("1", "2", "3", "all")
         },
     )
@@ -157,11 +157,11 @@ def _disclosure(rows: Rows) -> Iterator[Table]:
         rows.where(method="sensitive"),
         ("Column", _column),
         {
-            "Distinct l": figure("distinct_l", count),
-            "Entropy l": figure("entropy_l", brief),
+            "Distinct l": figure("distinct_l"),
+            "Entropy l": figure("entropy_l"),
             "t": figure("t"),
             "Distance": detail("distance"),
-            "Classes of one value": figure("homogeneous_classes", count),
+            "Classes of one value": figure("homogeneous_classes"),
         },
         subject,
     )
@@ -172,10 +172,10 @@ def _disclosure(rows: Rows) -> Iterator[Table]:
         _STRATEGY,
         {
             "Outside table": detail("simulated", lambda it: "simulated" if it else "given"),
-            "People sought": figure("targets", count),
-            "Correct matches": figure("correct_matches", count),
-            "False matches": figure("false_matches", count),
-            "Correct if guessing among ties": figure("expected_correct", brief),
+            "People sought": figure("targets"),
+            "Correct matches": figure("correct_matches"),
+            "False matches": figure("false_matches"),
+            "Correct if guessing among ties": figure("expected_correct"),
         },
     )
 
@@ -217,8 +217,8 @@ def _side_effects(rows: Rows, document: Document) -> Iterator[Table]:
         Rows(tuple(largest)),
         ("Group", lambda row: group_name(row["group"])),
         {
-            "Share removed": figure("suppression_rate", percent),
-            "Standardized difference": figure("standardized_difference", signed),
+            "Share removed": figure("suppression_rate"),
+            "Standardized difference": figure("standardized_difference"),
         },
         subject,
     )

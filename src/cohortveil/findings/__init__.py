@@ -1,10 +1,11 @@
-"""What an analysis found: rows of one tidy table, and verdicts in plain words."""
+"""What an analysis found: rows of one tidy table, and verdicts."""
 
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from cohortveil.findings.metrics import METRICS
 from cohortveil.settings import Unit
 
 SMALLEST_NAMED_GROUP = 11
@@ -13,6 +14,10 @@ SMALLEST_NAMED_GROUP = 11
 SOURCE = "source"
 """The `strategy` of rows about the table as it is."""
 
+LIMIT_ROWS = ("limit", "inapplicable_limit")
+"""In these analyses, `metric` is a key of `[limits]`."""
+Subject = tuple[str | None, str | None]
+"""A strategy, and a model or None for the table itself."""
 VerdictOutcome = Literal["exposed", "not_detected", "undetermined"]
 
 
@@ -34,24 +39,39 @@ class Measure:
     """Further JSON columns that this row needs, such as `queries`."""
 
     def __post_init__(self) -> None:
+        if self.analysis not in LIMIT_ROWS and (self.analysis, self.metric) not in METRICS:
+            raise ValueError(f"'{self.metric}' is not a registered metric of {self.analysis}.")
         for name in ("value", "low", "high"):
-            figure = getattr(self, name)
-            if hasattr(figure, "item"):
-                figure = figure.item()
-            if figure is not None and not math.isfinite(figure):
-                figure = None
-            object.__setattr__(self, name, figure)
+            object.__setattr__(self, name, _plain(getattr(self, name)))
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """The answer to one of a review board's questions, with a one-sentence summary."""
+    """The answer to one of a review board's questions."""
 
     analysis: str
     outcome: VerdictOutcome
-    summary: str
+    basis: Literal["guarantee", "count", "attacks"]
+    reason: str | None
+    """Which rule decided. Results of format 1 don't say."""
+    facts: Mapping[str, Any] = field(default_factory=dict)
     strategy: str | None = None
     model: str | None = None
+    summary: str = ""
+    """The reason and its facts as an English sentence, which `report` fills in."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "facts", _plain(self.facts))
+
+
+def _plain(fact: Any) -> Any:
+    """As JSON holds it."""
+    if isinstance(fact, Mapping):
+        return {key: _plain(value) for key, value in fact.items()}
+    if isinstance(fact, list | tuple):
+        return [_plain(item) for item in fact]
+    fact = fact.item() if hasattr(fact, "item") else fact
+    return None if isinstance(fact, float) and not math.isfinite(fact) else fact
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from scipy import optimize, stats
 
 from cohortveil.errors import InputError
 from cohortveil.jobs.budget import budget
-from cohortveil.learn.recipe import Recipe
 from cohortveil.learn.sgd.plan import plan_training
 from cohortveil.privacy.accounting import group_epsilon, spent_epsilon
-from cohortveil.privacy.guarantee import Mechanism
+from cohortveil.privacy.mechanisms import SampledGaussian
+from tests.learn.tables import recipe_with
 
 
 def gaussian_epsilon(shift, delta):
@@ -43,7 +43,7 @@ def test_the_papers_settings_do_not_give_its_epsilon():
 
 @pytest.mark.parametrize("accountant", ["pld", "rdp"])
 def test_epsilon_is_zero_and_never_negative(accountant):
-    step = Mechanism(name="dp-sgd", noise=100, sampling_rate=0.001)
+    step = SampledGaussian(name="dp-sgd", noise=100, sampling_rate=0.001)
     assert spent_epsilon((step,), 0.01, accountant) == 0
 
 
@@ -69,13 +69,17 @@ def test_noise_meets_the_target_with_little_to_spare(target, batch_size):
     ],
 )
 def test_all_mechanisms_together_meet_the_target(settings):
-    guarantee = plan_training(Recipe(**settings), 5000, "patient", 20).guarantee()
-    assert guarantee.sgd_epsilon < guarantee.epsilon <= settings["epsilon"]
+    guarantee = plan_training(recipe_with(**settings), 5000, "patient", 20).guarantee()
+    assert (
+        guarantee.epsilon_of(guarantee.mechanism("dp-sgd"))
+        < guarantee.epsilon
+        <= settings["epsilon"]
+    )
     assert guarantee.epsilon > 0.99 * settings["epsilon"]
 
 
 def test_the_total_is_that_of_one_gaussian_less_the_thresholds_delta():
-    guarantee = plan_training(Recipe(epsilon=1), 50_000, "patient", 20).guarantee()
+    guarantee = plan_training(recipe_with(epsilon=1), 50_000, "patient", 20).guarantee()
     assert [part.name for part in guarantee.mechanisms] == ["encoding", "dp-sgd", "calibration"]
     assert guarantee.delta == 1 / 500_000
     shift = math.sqrt(sum(part.steps / part.noise**2 for part in guarantee.mechanisms))
@@ -85,10 +89,13 @@ def test_the_total_is_that_of_one_gaussian_less_the_thresholds_delta():
 
 
 def test_given_noise_is_used_exactly_and_both_epsilons_are_reported():
-    recipe = Recipe(noise=1.0, batch_size=1000, epochs=10, delta=1e-6)
+    recipe = recipe_with(noise=1.0, batch_size=1000, epochs=10, delta=1e-6)
     guarantee = plan_training(recipe, 100_000, "record").guarantee()
-    assert guarantee.noise == 1.0
-    assert guarantee.sgd_epsilon == budget(100_000, 1000, 10, noise=1.0, delta=1e-6).epsilon
+    assert guarantee.mechanism("dp-sgd").noise == 1.0
+    assert (
+        guarantee.epsilon_of(guarantee.mechanism("dp-sgd"))
+        == budget(100_000, 1000, 10, noise=1.0, delta=1e-6).epsilon
+    )
     step = dp_accounting.PoissonSampledDpEvent(0.01, dp_accounting.GaussianDpEvent(1.0))
     oracle = dp_accounting.pld.PLDAccountant().compose(step, 1000)
     for noise in (8.0, 16.0):
@@ -97,23 +104,23 @@ def test_given_noise_is_used_exactly_and_both_epsilons_are_reported():
 
 
 def test_groups_of_records():
-    sampled = (Mechanism(name="dp-sgd", noise=1.0, sampling_rate=0.01, steps=1000),)
+    sampled = (SampledGaussian(name="dp-sgd", noise=1.0, sampling_rate=0.01, steps=1000),)
     assert spent_epsilon(sampled, 1e-5) == pytest.approx(1.83, abs=0.01)
     assert 11 < group_epsilon(sampled, 1e-5, 5) < 12
-    whole = (Mechanism(name="dp-sgd", noise=45.0, steps=100),)
+    whole = (SampledGaussian(name="dp-sgd", noise=45.0, steps=100),)
     assert group_epsilon(whole, 1e-6, 10) == pytest.approx(gaussian_epsilon(100 / 45, 1e-6))
 
 
 def test_only_a_record_level_guarantee_is_restated_for_groups():
-    assert plan_training(Recipe(epsilon=1), 5000, "patient").guarantee().group_epsilons() == {}
-    groups = plan_training(Recipe(epsilon=1), 5000, "record").guarantee().group_epsilons()
+    assert plan_training(recipe_with(epsilon=1), 5000, "patient").guarantee().group_epsilons() == {}
+    groups = plan_training(recipe_with(epsilon=1), 5000, "record").guarantee().group_epsilons()
     assert list(groups) == [2, 5, 10]
     assert np.all(np.array(list(groups.values())) > [2, 5, 10])
 
 
 def test_a_large_delta_is_refused_in_training_but_answered_by_budget():
     with pytest.raises(InputError, match="not below 1 / 1,000"):
-        plan_training(Recipe(epsilon=1, delta=0.001), 1000, "patient")
+        plan_training(recipe_with(epsilon=1, delta=0.001), 1000, "patient")
     assert "not below" in budget(1000, 100, 1, noise=1, delta=0.001).warning
     assert budget(1000, 100, 1, noise=1).warning is None
 

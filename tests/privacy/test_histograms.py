@@ -9,11 +9,11 @@ from scipy import stats
 
 from cohortveil.data.cohort import PATIENT
 from cohortveil.learn.fit import fit
-from cohortveil.learn.recipe import Recipe
 from cohortveil.learn.sgd.plan import TrainingPlan
-from cohortveil.privacy.histograms import NoisyHistograms, Sample
+from cohortveil.privacy.contributions import ContributionBound, Contributions
+from cohortveil.privacy.histograms import NoisyHistograms
 from cohortveil.privacy.noise import Randomness
-from tests.learn.tables import cohort_of, records
+from tests.learn.tables import cohort_of, recipe_with, records
 
 KEYS = pl.Series([None, *(f"k{number}" for number in range(40)), "k1"])
 
@@ -22,8 +22,12 @@ KEYS = pl.Series([None, *(f"k{number}" for number in range(40)), "k1"])
 def test_a_patient_changes_a_tally_by_one_in_l2_and_brings_few_keys(added):
     others = [1, 2, 2, 3, 0]
     owners = np.array([0, 1, 1, 2, 2] + [3] * len(added))
-    before = Sample.drawn(owners[:5], Randomness(0)).tally(KEYS, np.array(others))
-    after = Sample.drawn(owners, Randomness(0)).tally(KEYS, np.array(others + added))
+    before = Contributions.drawn(owners[:5], ContributionBound(), Randomness(0)).tally(
+        KEYS, np.array(others)
+    )
+    after = Contributions.drawn(owners, ContributionBound(), Randomness(0)).tally(
+        KEYS, np.array(others + added)
+    )
     changes = [after[key] - before.get(key, 0) for key in after]
     assert np.linalg.norm(changes) == pytest.approx(1)
     assert len(after.keys() - before.keys()) <= 16
@@ -31,7 +35,9 @@ def test_a_patient_changes_a_tally_by_one_in_l2_and_brings_few_keys(added):
 
 def test_a_key_of_one_patient_is_named_with_at_most_the_stated_chance():
     histograms, delta = NoisyHistograms(100.0, 1, Randomness(0)), 0.16
-    named = histograms.frequent({str(key): 1.0 for key in range(100_000)}, delta, 1)
+    named = histograms.frequent(
+        {str(key): 1.0 for key in range(100_000)}, ContributionBound(), delta, 1
+    )
     assert 0.5 * delta < 16 * len(named) / 100_000 <= delta
 
 
@@ -70,7 +76,7 @@ def test_a_fit_spends_no_more_than_its_guarantee_says(unit, monkeypatch):
 
     monkeypatch.setattr(NoisyHistograms, "noisy", counted_histogram)
     monkeypatch.setattr(TrainingPlan, "descend", counted_descent)
-    mechanisms = fit(cohort_of(records()), Recipe(epsilon=1), unit, 0).guarantee.mechanisms
+    mechanisms = fit(cohort_of(records()), recipe_with(epsilon=1), unit, 0).guarantee.mechanisms
     assert math.fsum(precisions) == pytest.approx(sum(m.steps / m.noise**2 for m in mechanisms))
 
 
@@ -92,7 +98,7 @@ def test_an_added_patient_moves_every_histogram_by_at_most_one(monkeypatch):
         assert np.linalg.norm(counts - before) <= 1 + 1e-9
         return answer
 
-    recipe = Recipe(noise=5, epochs=1, calibrate=False)
+    recipe = recipe_with(noise=5, epochs=1, calibrate=False)
     monkeypatch.setattr(NoisyHistograms, "noisy", recorded)
     fit(cohort.take(np.arange(len(table))), recipe, "patient", 0)
     assert len(asked) > 10
@@ -114,7 +120,7 @@ def test_values_outside_the_training_rows_have_no_say():
     alone = cohort_of(table)
     among = cohort_of(pl.concat([table, *[strangers] * 9])).take(np.arange(len(table)))
     among = among.with_codes({PATIENT: alone.patients})
-    one, other = (fit(cohort, Recipe(epsilon=3), "patient", 7) for cohort in (alone, among))
+    one, other = (fit(cohort, recipe_with(epsilon=3), "patient", 7) for cohort in (alone, among))
     assert (one.layout, one.tuning, one.calibration) == (
         other.layout,
         other.tuning,

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from cohortveil.findings.metrics import Format
+
 Style = Callable[[float], str]
 
 ATTACKS = {
@@ -57,3 +59,9 @@ def counted(figure: float, noun: str) -> str:
 
 def group_name(group: str) -> str:
     return _GROUPS.get(group) or group.replace("=", ": ", 1)
+
+
+STYLES: dict[Format, Style] = {
+    **{"count": count, "decimal": decimal, "signed": signed, "percent": percent, "brief": brief},
+    **{"megabytes": megabytes, "seconds": lambda it: f"{it:,.2f}" if it > 0.1 else f"{it:.2g}"},
+}

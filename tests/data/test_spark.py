@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 
 from cohortveil.data.demo import synthetic_records
+from cohortveil.data.engine import engine_of
 from cohortveil.data.inputs import fingerprint
 from cohortveil.data.schema import Column, Source
 from cohortveil.errors import InputError
@@ -21,7 +22,7 @@ def records():
 
 
 def assert_same(distributed, local):
-    assert not distributed.in_memory
+    assert engine_of(distributed.frame) == "spark"
     assert distributed.patient_count == local.patient_count
     for name, field in local.fields.items():
         assert distributed.fields[name].values.equals(field.values)

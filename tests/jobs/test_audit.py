@@ -15,7 +15,7 @@ from sklearn.preprocessing import OneHotEncoder
 import cohortveil
 from cohortveil.errors import InputError
 from cohortveil.jobs.audit.records import AuditInput
-from cohortveil.jobs.execution.context import open_extract
+from cohortveil.jobs.execution.context import read_input
 from cohortveil.jobs.execution.workers import Workers
 from cohortveil.study.file import load_study
 
@@ -83,7 +83,7 @@ def is_stand_in(results):
 
 
 def read(table, study=STUDY, *barred):
-    return AuditInput.of(open_extract(load_study(study), table, Workers()), "member", *barred)
+    return AuditInput.of(read_input(load_study(study), table, Workers()), "member", *barred)
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +121,7 @@ def test_scores_alone_expose_a_model_with_an_odd_number_of_stand_ins(table, fore
     assert outcomes(results)["membership"] == "exposed"
     assert outcomes(results)["attribute"] == "undetermined"
     assert is_stand_in(results)
-    assert "stand-in" in summary(results)
+    assert "surrogate" in summary(results)
     assert figure(results, "lira").low > 0.6
     assert results.exceeded
 

@@ -1,0 +1,58 @@
+"""What the families that learn by gradient descent share: encoding, plan and calibration."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cohortveil.arrays import IntArray
+from cohortveil.data.cohort import Cohort
+from cohortveil.learn.features.design import Design, Examples
+from cohortveil.learn.features.encoding import Encoding, learn_encoding
+from cohortveil.learn.model import Model, inputs_of
+from cohortveil.learn.recipe import DescentRecipe
+from cohortveil.learn.sgd.calibration import Calibration, calibrate
+from cohortveil.learn.sgd.optimizer import Tuning
+from cohortveil.learn.sgd.plan import TrainingPlan, plan_training
+from cohortveil.learn.sgd.tuning import tune
+from cohortveil.privacy.noise import Randomness
+from cohortveil.settings import Unit
+
+Descend = Callable[[Examples, TrainingPlan, Tuning, Encoding], Any]
+"""Trains a `Scorer` that also has `logits(design)`."""
+
+
+def fit_by_descent(
+    cohort: Cohort, recipe: DescentRecipe, unit: Unit, randomness: Randomness, descend: Descend
+) -> Model:
+    plan, owners = plan_for(cohort, recipe, unit), _owners(cohort, unit)
+    encoding = learn_encoding(cohort, owners, plan.encoding, randomness)
+    design, tuning = Design.of(encoding.layout, cohort), tune(recipe, plan, encoding)
+    started = time.perf_counter()
+    scorer = descend(Examples.grouped(design, cohort.labels, owners), plan, tuning, encoding)
+    pace, calibration = (time.perf_counter() - started) / plan.steps, Calibration()
+    if plan.calibration or recipe.calibrate:
+        logits = scorer.logits(design)
+        calibration = calibrate(logits, cohort.labels, owners, plan, encoding, randomness)
+    guarantee = plan.guarantee() if recipe.private else None
+    return Model(
+        recipe,
+        unit,
+        inputs_of(cohort),
+        encoding.layout,
+        scorer,
+        calibration,
+        guarantee,
+        tuning,
+        pace,
+    )
+
+
+def plan_for(cohort: Cohort, recipe: DescentRecipe, unit: Unit) -> TrainingPlan:
+    units = np.count_nonzero(np.bincount(_owners(cohort, unit)))
+    return plan_training(recipe, int(units), unit, len(cohort.inputs))
+
+
+def _owners(cohort: Cohort, unit: Unit) -> IntArray:
+    return cohort.patients if unit == "patient" else np.arange(len(cohort))

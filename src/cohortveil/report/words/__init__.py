@@ -1,0 +1,1 @@
+"""Every sentence about a finding. Computations give only reasons and facts."""

@@ -1,0 +1,140 @@
+from dataclasses import replace
+
+import pytest
+
+from cohortveil.findings import Findings, Measure, Verdict
+from cohortveil.jobs.choice import with_choice
+from cohortveil.jobs.gate import ModelProduct, TableProduct, gate
+from cohortveil.report.words.english import worded
+from cohortveil.study.limits import Limits
+
+TABLE, MODEL = TableProduct("s"), ModelProduct("s", "m", "patient", True)
+LOOSEST = dict.fromkeys(Limits.model_fields, 0.9) | {"k": 1, "epsilon": 100}
+
+
+def passes(findings, products=(TABLE, MODEL), **limits):
+    return gate(products, findings, Limits(**limits))[1]
+
+
+def chosen(findings, **limits):
+    subjects = dict.fromkeys((it.strategy, it.model) for it in findings.verdicts)
+    products = [
+        ModelProduct(*it, "patient", True) if it[1] else TableProduct(it[0]) for it in subjects
+    ]
+    rows = with_choice(products, findings, Limits(**limits)).measures
+    return worded(Findings(rows[-1:])).measures[0]
+
+
+def table(name, smallest=5, loss=0.1):
+    figures = {
+        "smallest_class": smallest,
+        "prosecutor_average": 0.02,
+        "singled_out_patients": 40,
+        "patients": 100,
+        "suppression_rate": 0.03,
+        "loss": loss,
+    }
+    measures = tuple(Measure("reidentification", *figure) for figure in figures.items())
+    return Findings(measures, (Verdict("reidentification", "undetermined", "count", ""),)).about(
+        name
+    )
+
+
+def model(strategy, name, outcome="not_detected", auroc=0.7, epsilon=None):
+    measures = [Measure("utility", "auroc", auroc)]
+    if epsilon:
+        measures.append(Measure("privacy", "epsilon", epsilon, method="pld", unit="patient"))
+    verdicts = [
+        Verdict(it, outcome, "attacks", "") for it in ("membership", "extraction", "attribute")
+    ]
+    return Findings(tuple(measures), tuple(verdicts)).about(strategy, name)
+
+
+@pytest.mark.parametrize(
+    ("key", "loose", "tight"),
+    [
+        ("k", 5, 6),
+        ("average_risk", 0.02, 0.019),
+        ("singled_out", 0.4, 0.39),
+        ("suppression_rate", 0.03, 0),
+        ("epsilon", 1, 0.99),
+    ],
+)
+def test_a_limit_holds_up_to_its_value_and_ignores_the_source(key, loose, tight):
+    findings = Findings.merged([table("source", 1), table("s"), model("s", "m", epsilon=1)])
+    assert passes(findings, **{key: loose})
+    assert not passes(findings, **{key: tight})
+
+
+@pytest.mark.parametrize("outcome", ["exposed", "undetermined", "not_detected"])
+@pytest.mark.parametrize(
+    "key", ["membership_auroc", "membership_tpr", "extraction_correlation", "attribute_gain"]
+)
+def test_only_not_detected_meets_a_limit(key, outcome):
+    assert passes(model("s", "m", outcome), **{key: 0.6}) == (outcome == "not_detected")
+
+
+def test_a_plain_model_fails_any_epsilon():
+    assert not passes(model("s", "m"), epsilon=1000)
+
+
+def test_the_choice_is_the_best_model_that_meets_every_limit():
+    findings = Findings.merged(
+        [
+            table("raw", smallest=1),
+            table("safe"),
+            model("raw", "private", auroc=0.9),
+            model("safe", "plain", "exposed", auroc=0.8),
+            model("safe", "weak", auroc=0.6, epsilon=0.1),
+            model("safe", "private", auroc=0.7, epsilon=1),
+        ]
+    )
+    choice = chosen(findings)
+    assert (choice.strategy, choice.model, choice.details["met"]) == ("safe", "private", True)
+    assert choice.details["caveat"] == "It does not rule out picking patients out of the table."
+    choice = chosen(findings, k=5, epsilon=0.5)
+    assert (choice.strategy, choice.model) == ("safe", "weak")
+
+
+def test_when_nothing_passes_the_choice_says_what_to_change():
+    findings = Findings.merged([table("a", loss=0.3), table("b", loss=0.2)])
+    choice = chosen(findings, k=11)
+    assert (choice.strategy, choice.details["met"]) == ("b", False)
+    assert "larger k" in choice.details["advice"][0]
+
+
+@pytest.mark.parametrize("key", Limits.model_fields)
+def test_a_product_whose_figure_is_missing_is_held(key):
+    complete = Findings.merged([table("s"), model("s", "m", epsilon=1)])
+    blank = Findings(tuple(replace(row, value=None) for row in complete.measures))
+    assert passes(complete, **{key: LOOSEST[key]})
+    for findings in (Findings(), blank, complete.about("another", "one")):
+        gated, passed = gate([TABLE, MODEL], findings, Limits(**{key: LOOSEST[key]}))
+        assert not passed
+        assert any(
+            "fails the limit" in it.details.get("summary", "")
+            for it in worded(Findings(gated.measures)).measures
+        )
+
+
+def test_epsilon_is_checked_without_a_membership_verdict():
+    assert not passes(Findings(model("s", "m", epsilon=50).measures), epsilon=1)
+
+
+def test_an_epsilon_for_records_does_not_meet_a_limit_for_patients():
+    findings = Findings((Measure("privacy", "epsilon", 1, unit="record"),)).about("s", "m")
+    assert not passes(findings, epsilon=2)
+    assert passes(findings, [replace(MODEL, unit="record")], epsilon=2)
+
+
+def test_no_products_pass_nothing():
+    assert not passes(Findings(), [])
+
+
+@pytest.mark.parametrize("product", [TABLE, MODEL, replace(MODEL, has_sensitive_inputs=False)])
+def test_every_limit_is_checked_or_listed_as_not_applying(product):
+    rows = gate([product], Findings(), Limits(**LOOSEST))[0].measures
+    assert [row.metric for row in rows] == list(Limits.model_fields)
+    checked = {row.metric for row in rows if row.analysis == "limit"}
+    assert ("k" in checked, "epsilon" in checked) == (product is TABLE, product is not TABLE)
+    assert ("attribute_gain" in checked) == (product is MODEL)
