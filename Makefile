@@ -32,5 +32,5 @@ benchmark: extras
 
 .venv/extras-installed: .venv/dev-installed
 	$(BIN)/pip install -q torch==2.13.0
-	$(BIN)/pip install -q -e ".[dask,linkage,onnx,postgres,spark,torch,xgboost]"
+	$(BIN)/pip install -q -e ".[benchmark,dask,lightgbm,linkage,onnx,postgres,spark,torch,xgboost]"
 	touch $@

@@ -25,6 +25,7 @@ from cohortveil.data.schema import Column, Outcome, Source
 from cohortveil.learn.features.design import Design, Examples
 from cohortveil.learn.fit import fit
 from cohortveil.learn.recipe import DescentRecipe
+from cohortveil.learn.sgd.linear import LinearLearner
 from cohortveil.learn.sgd.network import NetworkLearner
 from cohortveil.learn.sgd.optimizer import Tuning
 from cohortveil.learn.sgd.plan import TrainingPlan, default_delta
@@ -141,7 +142,10 @@ def _milliseconds(train, steps):
 
 def _step_row(name, design, labels, hidden, batch, owners=None):
     owners = np.arange(len(labels)) if owners is None else owners
-    learner = NetworkLearner(Examples.grouped(design, labels, owners), hidden, Randomness(None))
+    examples = Examples.grouped(design, labels, owners)
+    learner = (
+        NetworkLearner(examples, hidden, Randomness(None)) if hidden else LinearLearner(examples)
+    )
 
     def train(steps):
         plan = TrainingPlan("record", learner.units, batch / len(labels), steps, PAPER["noise"])

@@ -8,7 +8,7 @@ from cohortveil.data.load import load_cohort
 from cohortveil.data.schema import Column, Outcome, Source
 from cohortveil.jobs.assess.canaries import check_guarantee
 from cohortveil.learn.fit import fit
-from cohortveil.learn.sgd import clipping as arithmetic
+from cohortveil.learn.sgd import linear
 from cohortveil.privacy.noise import Randomness
 from tests.learn.tables import recipe_with
 
@@ -76,19 +76,17 @@ def test_bound_exceeds_the_claim_without_noise(private, monkeypatch):
 
 
 def test_bound_exceeds_the_claim_without_clipping(private, monkeypatch):
-    def keep_whole(records, *_):
-        return np.ones(len(records), np.float32)
-
-    monkeypatch.setattr(arithmetic, "clipping_factors", keep_whole)
+    clipped_sum = linear._clipped_sum
+    monkeypatch.setattr(linear, "_clipped_sum", lambda *given: clipped_sum(*given[:-1], np.inf))
     assert bound_of(private) > 4 * private.guarantee.epsilon
 
 
 def test_bound_exceeds_the_claim_if_a_patients_records_are_clipped_one_by_one(monkeypatch):
-    def clip_records(records, _units, _starts, clip):
-        return np.minimum(1, clip / np.sqrt(records)).astype(np.float32)
+    def clip_records(weights, _batch, starts, *rest):
+        return clipped_sum(weights, np.arange(starts[-1]), np.arange(starts[-1] + 1), *rest)
 
-    model = trained(epsilon=1.0)
-    monkeypatch.setattr(arithmetic, "clipping_factors", clip_records)
+    model, clipped_sum = trained(epsilon=1.0), linear._clipped_sum
+    monkeypatch.setattr(linear, "_clipped_sum", clip_records)
     assert bound_of(model) > model.guarantee.epsilon
 
 

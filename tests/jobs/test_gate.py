@@ -45,7 +45,8 @@ def model(strategy, name, outcome="not_detected", auroc=0.7, epsilon=None):
     if epsilon:
         measures.append(Measure("privacy", "epsilon", epsilon, method="pld", unit="patient"))
     verdicts = [
-        Verdict(it, outcome, "attacks", "") for it in ("membership", "extraction", "attribute")
+        Verdict(it, outcome, "attacks", "")
+        for it in ("membership", "extraction", "attribute", "contents")
     ]
     return Findings(tuple(measures), tuple(verdicts)).about(strategy, name)
 

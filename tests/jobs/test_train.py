@@ -33,7 +33,7 @@ def test_training_uses_the_levels_of_a_strategy_but_not_its_suppression(study, m
     monkeypatch.setattr(train, "_secret_coins", lambda *it: coins.append(toss(*it)) or coins[0])
     model = cohortveil.train(study, strategy="strict", workers=1).model
     assert model.levels == {"age": 20, "diagnosis": "chapter"}
-    assert model.guarantee.units == coins[0].sum()
+    assert model.guarantee.units == pytest.approx(coins[0].sum(), abs=150)
 
 
 def test_patients_are_held_back_by_fresh_coins():
@@ -57,13 +57,13 @@ def test_training_past_the_budget_is_refused_before_it_starts(
     assert total(cohortveil.load_results(out / "results.json")).details["models"] == 1
 
 
-def test_a_model_past_a_limit_is_neither_saved_nor_charged(write_study, tmp_path):
+def test_a_model_past_a_limit_is_not_saved_but_its_budget_is_spent(write_study, tmp_path):
     study = write_study(tmp_path, "[limits]\nextraction_correlation = 0.5")
     results = cohortveil.train(study, out=tmp_path / "out", workers=1)
     assert results.model is None
     assert "extraction verdict is exposed" in results.exceeded[0]
     assert {path.name for path in (tmp_path / "out").iterdir()} == {"report.html", "results.json"}
-    assert not results.select(metric="total_epsilon")
+    assert total(results).value == pytest.approx(2, abs=0.01)
 
 
 def test_a_plain_model_makes_the_total_unbounded(study, tmp_path):
@@ -87,16 +87,16 @@ def test_an_impossible_export_is_refused_before_any_charge(
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_a_training_that_fails_is_not_charged(write_study, tmp_path):
+def test_a_training_that_fails_is_charged(write_study, tmp_path):
     study = write_study(tmp_path, "learning_rate = 1e30\nweight_decay = 1e30")
     with pytest.raises(cohortveil.InputError, match="diverged"):
         cohortveil.train(study, workers=1)
-    assert json.loads((tmp_path / "study.ledger.json").read_text())["entries"] == []
+    assert json.loads((tmp_path / "study.ledger.json").read_text())["entries"]
 
 
 @pytest.mark.parametrize("recipe", ["epsilon = 1", 'kind = "boosting"'])
 @pytest.mark.parametrize("records", [25, 1_500])
-def test_halves_with_one_class_or_a_blank_column_clear_nothing(
+def test_halves_with_one_class_or_a_blank_column_clear_only_by_proof(
     recipe, records, write_study, tmp_path
 ):
     is_first = pl.int_range(pl.len()) == 0
@@ -105,19 +105,72 @@ def test_halves_with_one_class_or_a_blank_column_clear_nothing(
     )
     study = write_study(tmp_path, f"[models.last]\n{recipe}", table)
     results = cohortveil.train(study, workers=1)
-    assert results.verdicts[0].outcome == "undetermined"
+    membership = results.verdicts[0]
+    is_proven = (membership.outcome, membership.basis) == ("not_detected", "guarantee")
+    assert is_proven if "epsilon" in recipe else membership.outcome == "undetermined"
     json.loads(results.to_json(), parse_constant=pytest.fail)
 
 
-def test_one_patients_comma_cannot_rescale_the_others_numbers():
-    study = {
-        "study": {"bootstrap": 10},
-        "columns": {"gravity": {"role": "feature", "type": "number"}},
-        "outcome": {"column": "y"},
+STUDY = {
+    "study": {"bootstrap": 20, "runs": 2},
+    "data": {"patient": "patient_id"},
+    "columns": {"age": {"role": "quasi", "type": "age"}, "smoking": {"role": "sensitive"}},
+    "outcome": {"column": "readmitted"},
+    "strategies": {"none": {}},
+    "models": {"private": {"epsilon": 1}},
+    "risk": {"reference_models": 2, "query_budgets": []},
+    "limits": {"membership_auroc": 0.6, "membership_tpr": 0.03, "epsilon": 1},
+}
+RECORDS = cohortveil.synthetic_records(600, seed=1)
+
+
+@pytest.mark.parametrize("job", [cohortveil.train, cohortveil.run])
+def test_a_proof_settles_the_gate_on_a_few_hundred_patients(job):
+    results = job(STUDY, RECORDS, workers=1)
+    proven = {it.analysis: it for it in results.verdicts if it.basis == "guarantee"}
+    assert (list(proven), results.exceeded) == (["membership", "contents"], ())
+    assert proven["membership"].facts["bound"] == pytest.approx(
+        {"auroc": 0.575, "tpr": 0.02}, abs=5e-4
+    )
+    assert results.select(method="rmia", metric="auroc")
+    assert job is cohortveil.run or not results.model.guarantee.conditional_on
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"study": {"bootstrap": 20, "unit": "record"}}, {"limits": {"membership_auroc": 0.55}}],
+)
+def test_no_proof_is_claimed_for_records_or_for_tighter_margins(change):
+    results = cohortveil.train(STUDY | change, RECORDS, workers=1)
+    assert (results.verdicts[0].basis, results.model) == ("attacks", None)
+
+
+def test_a_release_that_hung_on_the_data_says_so(monkeypatch, tmp_path):
+    monkeypatch.setattr(train, "gate", lambda products, findings, limits: (findings, True))
+    for gain, conditions in ((0.05, ("attribute_gain",)), (0.2, ())):
+        cohortveil.train(STUDY | {"limits": {"attribute_gain": gain}}, RECORDS, tmp_path, workers=1)
+        guarantee = cohortveil.load_model(tmp_path / "model.safetensors").guarantee
+        assert guarantee.conditional_on == conditions
+        assert ("attribute_gain" in guarantee.excludes[-1]) == bool(conditions)
+
+
+def test_an_epsilon_past_the_limit_is_refused_before_training_without_a_ledger(monkeypatch):
+    monkeypatch.delattr(train, "fit")
+    assert "spends" in cohortveil.train(STUDY | {"limits": {"epsilon": 0.5}}, RECORDS).exceeded[0]
+
+
+def test_a_plain_model_that_was_held_leaves_the_ledger_as_it_was(tmp_path):
+    study = STUDY | {"models": {"plain": {}}, "limits": {"membership_auroc": 0.51}}
+    results = cohortveil.train(study, RECORDS, ledger=tmp_path / "ledger.json", workers=1)
+    assert results.exceeded
+    assert not (tmp_path / "ledger.json").exists()
+
+
+def test_later_models_take_the_ledgers_delta(tmp_path):
+    study = STUDY | {
+        "limits": {},
+        "models": {"a": {"epsilon": 1, "delta": 1e-8}, "b": {"epsilon": 1}},
     }
-    table = pl.DataFrame({"gravity": ["1,5", *["1.010", "1.025"] * 20], "y": [0, *[0, 1] * 20]})
-    with pytest.raises(cohortveil.InputError, match="decimal"):
-        cohortveil.train(study, table, workers=1)
-    assert cohortveil.train(study, table[1:], workers=1).model
-    commas = table.with_columns(pl.col("gravity").str.replace(".", ",", literal=True))
-    assert cohortveil.train(study | {"data": {"decimal": ","}}, commas, workers=1).model
+    for name in "ab":
+        results = cohortveil.train(study, RECORDS, model=name, ledger=tmp_path / "it", workers=1)
+        assert results.model.guarantee.delta == total(results).details["delta"] == 1e-8

@@ -6,6 +6,8 @@ import polars as pl
 from cohortveil.data.load import load_cohort
 from cohortveil.data.schema import Column, Outcome, Source
 from cohortveil.learn.recipe import recipe_of
+from cohortveil.learn.sgd.plan import plan_training
+from cohortveil.privacy.noise import Randomness
 
 COLUMNS = {
     "age": {"type": "age"},
@@ -44,3 +46,7 @@ def cohort_of(table, **overrides):
 
 def recipe_with(**settings):
     return recipe_of(settings)
+
+
+def planned(recipe, units, unit, inputs=1, seed=0):
+    return plan_training(recipe, units, unit, inputs, Randomness(seed))

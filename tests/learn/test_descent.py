@@ -7,11 +7,12 @@ from scipy import sparse
 
 from cohortveil.errors import InputError
 from cohortveil.learn.features.design import Design, Examples
-from cohortveil.learn.sgd.network import NetworkLearner
+from cohortveil.learn.sgd.linear import LinearLearner
+from cohortveil.learn.sgd.network import NetworkLearner, network_in
 from cohortveil.learn.sgd.optimizer import Tuning
-from cohortveil.learn.sgd.plan import TrainingPlan, plan_training
+from cohortveil.learn.sgd.plan import TrainingPlan
 from cohortveil.privacy.noise import Randomness
-from tests.learn.tables import recipe_with
+from tests.learn.tables import planned, recipe_with
 
 SHAPES = [(), (19,), (64, 32)]
 DENSE, SPARSE = 3, 7
@@ -30,7 +31,8 @@ def examples_of(matrix, labels, owners):
 
 
 def learner_of(matrix, labels, owners, hidden):
-    learner = NetworkLearner(examples_of(matrix, labels, owners), hidden, Randomness(0))
+    examples = examples_of(matrix, labels, owners)
+    learner = NetworkLearner(examples, hidden, Randomness(0)) if hidden else LinearLearner(examples)
     learner.parameters[:] = 0.2 * Randomness(1).normal(len(learner.parameters))
     return learner
 
@@ -60,7 +62,9 @@ def test_clipped_sums_equal_naive_per_patient_gradients(hidden, clip, batch):
     expected = np.zeros(len(learner.parameters))
     for owner in batch:
         own = naive_gradient(
-            learner.network.layers, matrix[owners == owner], labels[owners == owner]
+            network_in(learner.parameters, DENSE + SPARSE, hidden).layers,
+            matrix[owners == owner],
+            labels[owners == owner],
         )
         expected += own * min(1, (clip or np.inf) / np.linalg.norm(own))
     learner.gradient_sum(np.arange(3), 1.0)
@@ -104,6 +108,19 @@ def test_a_patient_with_thousands_of_extreme_records(hidden, value):
     assert influence(added, np.arange(5000) % 3 == 0, hidden, 1.0) <= 1 + 1e-3
 
 
+@pytest.mark.parametrize("hidden", [(), (8,)])
+@pytest.mark.parametrize("records", [2, 200, 3000, 100_000, 1_000_000])
+def test_a_patient_with_any_number_of_records_weighs_at_most_the_clip(hidden, records):
+    matrix = np.tile(features(1)[0] + np.float32(0.1), (records, 1))
+    for share in (0.49, 0.5, 1):
+        learner = learner_of(
+            matrix, np.arange(records) < share * records, np.zeros(records, int), hidden
+        )
+        learner.parameters *= 0.1
+        weight = np.linalg.norm(learner.gradient_sum(np.arange(1), 1e-3).astype(float))
+        assert 0.99e-3 * (share == 1) <= weight <= 1e-3
+
+
 def test_gradients_that_cancel_do_not_round_away_other_patients():
     added = np.full((2000, DENSE + SPARSE), 1e6, np.float32)
     assert influence(added, np.arange(2000) < 1000, (), 0.01, weight_scale=0.0) <= 0.01
@@ -135,7 +152,7 @@ def test_an_empty_batch_still_adds_noise_and_counts():
 
 def test_the_steps_that_run_are_the_steps_that_are_accounted():
     plan, idle = (
-        plan_training(recipe_with(noise=1, batch_size=10, epochs=1), 930, "record"),
+        planned(recipe_with(noise=1, batch_size=10, epochs=1), 930, "record"),
         Idle(930, 1),
     )
     plan.descend(idle, Tuning(learning_rate=1.0, clip=1.0), Randomness(0))

@@ -1,15 +1,17 @@
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.metrics import roc_auc_score
 
 from cohortveil.errors import InputError
 from cohortveil.learn.export.model_file import load_model, write_model
-from cohortveil.learn.fit import fit, planned_guarantee
+from cohortveil.learn.families.pytorch import TorchLearner
+from cohortveil.learn.features.design import Design, Examples
+from cohortveil.learn.fit import fit
 from cohortveil.learn.recipe import recipe_of
 from tests.learn.tables import cohort_of, recipe_with, records
 
 torch = pytest.importorskip("torch")
-pytest.importorskip("opacus")
 nn = torch.nn
 
 MODULE_FILE = """
@@ -35,8 +37,8 @@ def test_it_learns_repeats_and_leaves_the_callers_generator_alone(settings, coho
     assert roc_auc_score(cohort.labels, first.predict(cohort)) > 0.68
     assert np.array_equal(first.predict(cohort), again.predict(cohort))
     assert torch.equal(before, torch.get_rng_state())
-    assert first.guarantee == planned_guarantee(
-        recipe_with(kind="mlp", **settings), cohort, "patient"
+    assert (
+        first.guarantee == fit(cohort, recipe_with(kind="mlp", **settings), "patient", 0).guarantee
     )
 
 
@@ -88,6 +90,52 @@ def zero_layer(inputs):
 def test_unsuitable_modules_are_refused(build, cause, cohort):
     with pytest.raises(InputError, match=cause):
         fit(cohort, recipe_with(kind="torch", module=build, noise=1), "patient", 0)
+
+
+class FillsZeros(nn.Module):
+    def forward(self, batch):
+        return torch.where(batch == 0, batch.mean(0), batch)
+
+
+class CountsZeros(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("zeros", torch.zeros(()))
+        self.seen = []
+
+    def forward(self, batch):
+        self.zeros += (batch == 0).sum()
+        self.seen.append(batch.sum().detach())
+        return batch + sum(self.seen[:-1]) * (batch == 0)
+
+
+class Branches(nn.Module):
+    def forward(self, batch):
+        return batch + 9 if (batch > 50).any() else batch
+
+
+@pytest.mark.parametrize(
+    "first", [FillsZeros, CountsZeros, Branches, lambda: nn.ReLU(inplace=True)]
+)
+def test_no_module_can_mix_records_or_store_them(first):
+    random = np.random.default_rng(0)
+    matrix = (random.normal(size=(21, 3)) * (random.random((21, 3)) < 0.5)).astype(np.float32)
+    matrix[-1] = 1000
+    module = nn.Sequential(first(), nn.Linear(3, 4), nn.ReLU(inplace=True), nn.Linear(4, 1))
+    design = Design(matrix, sparse.csr_array((21, 0), dtype=np.float32))
+    learner = TorchLearner(module, Examples.grouped(design, matrix[:, 0] > 0, np.arange(21)), "cpu")
+    alone = [learner.gradient_sum(np.array([unit]), 0.1) for unit in range(21)]
+    assert all(np.linalg.norm(own) <= 0.1 for own in alone)
+    np.testing.assert_allclose(learner.gradient_sum(np.arange(21), 0.1), sum(alone), atol=1e-6)
+    assert not any(module.buffers())
+
+
+def test_a_module_with_state_and_inplace_steps_trains_and_is_saved_without_counts(cohort):
+    def build(inputs):
+        return nn.Sequential(CountsZeros(), nn.ReLU(inplace=True), nn.Linear(inputs, 1))
+
+    recipe = recipe_with(kind="torch", module=build, noise=1, epochs=1, batch_size=1000)
+    assert fit(cohort.take(np.arange(200)), recipe, "patient", 0).scorer.state["0.zeros"] == 0
 
 
 def test_a_gpu_that_is_not_there(cohort):

@@ -8,10 +8,9 @@ from scipy import optimize, stats
 
 from cohortveil.errors import InputError
 from cohortveil.jobs.budget import budget
-from cohortveil.learn.sgd.plan import plan_training
 from cohortveil.privacy.accounting import group_epsilon, spent_epsilon
 from cohortveil.privacy.mechanisms import SampledGaussian
-from tests.learn.tables import recipe_with
+from tests.learn.tables import planned, recipe_with
 
 
 def gaussian_epsilon(shift, delta):
@@ -69,7 +68,7 @@ def test_noise_meets_the_target_with_little_to_spare(target, batch_size):
     ],
 )
 def test_all_mechanisms_together_meet_the_target(settings):
-    guarantee = plan_training(recipe_with(**settings), 5000, "patient", 20).guarantee()
+    guarantee = planned(recipe_with(**settings), 5000, "patient", 20).guarantee()
     assert (
         guarantee.epsilon_of(guarantee.mechanism("dp-sgd"))
         < guarantee.epsilon
@@ -79,7 +78,7 @@ def test_all_mechanisms_together_meet_the_target(settings):
 
 
 def test_the_total_is_that_of_one_gaussian_less_the_thresholds_delta():
-    guarantee = plan_training(recipe_with(epsilon=1), 50_000, "patient", 20).guarantee()
+    guarantee = planned(recipe_with(epsilon=1), 50_000, "patient", 20).guarantee()
     assert [part.name for part in guarantee.mechanisms] == ["encoding", "dp-sgd", "calibration"]
     assert guarantee.delta == 1 / 500_000
     shift = math.sqrt(sum(part.steps / part.noise**2 for part in guarantee.mechanisms))
@@ -90,7 +89,7 @@ def test_the_total_is_that_of_one_gaussian_less_the_thresholds_delta():
 
 def test_given_noise_is_used_exactly_and_both_epsilons_are_reported():
     recipe = recipe_with(noise=1.0, batch_size=1000, epochs=10, delta=1e-6)
-    guarantee = plan_training(recipe, 100_000, "record").guarantee()
+    guarantee = planned(recipe, 100_000, "record").guarantee()
     assert guarantee.mechanism("dp-sgd").noise == 1.0
     assert (
         guarantee.epsilon_of(guarantee.mechanism("dp-sgd"))
@@ -112,15 +111,15 @@ def test_groups_of_records():
 
 
 def test_only_a_record_level_guarantee_is_restated_for_groups():
-    assert plan_training(recipe_with(epsilon=1), 5000, "patient").guarantee().group_epsilons() == {}
-    groups = plan_training(recipe_with(epsilon=1), 5000, "record").guarantee().group_epsilons()
+    assert planned(recipe_with(epsilon=1), 5000, "patient").guarantee().group_epsilons() == {}
+    groups = planned(recipe_with(epsilon=1), 5000, "record").guarantee().group_epsilons()
     assert list(groups) == [2, 5, 10]
     assert np.all(np.array(list(groups.values())) > [2, 5, 10])
 
 
 def test_a_large_delta_is_refused_in_training_but_answered_by_budget():
     with pytest.raises(InputError, match="not below 1 / 1,000"):
-        plan_training(recipe_with(epsilon=1, delta=0.001), 1000, "patient")
+        planned(recipe_with(epsilon=1, delta=0.001), 1000, "patient")
     assert "not below" in budget(1000, 100, 1, noise=1, delta=0.001).warning
     assert budget(1000, 100, 1, noise=1).warning is None
 

@@ -34,3 +34,6 @@ class Margins:
     auroc: float = 0.60
     tpr: float = 0.03
     """The share of members found at a false positive rate of 1%."""
+
+    def is_within(self, margins: "Margins") -> bool:
+        return self.auroc <= margins.auroc and self.tpr <= margins.tpr

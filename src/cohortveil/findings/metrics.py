@@ -25,6 +25,7 @@ _METRICS: dict[str, dict[Format, str]] = {
         "decimal": "+auroc +auprc +accuracy +f1 -brier -log_loss -ece +net_benefit",
         "percent": "mean_risk prevalence reliability",
         "signed": "+auroc_change -brier_change",
+        "count": "-constant -useless",
     },
     "privacy": {
         "brief": """-epsilon -delta -sgd_epsilon -group_epsilon -total_epsilon -epsilon_lower_bound
@@ -34,10 +35,11 @@ _METRICS: dict[str, dict[Format, str]] = {
     "membership": {
         "decimal": """-auroc -advantage -accuracy -auroc_bound -median_auroc -median_advantage
             -label_auroc""",
-        "percent": "-tpr_at_1pct -tpr_at_0.1pct -precision -roc -roc_bound",
+        "percent": "-tpr_at_1pct -tpr_at_0.1pct -precision -roc -roc_bound -tpr_bound",
         "count": """labels_tested -labels_shortlisted -labels_confirmed -screen_sensitivity
             groups_examined -groups_exposed -groups_too_small reference_models""",
     },
+    "contents": {"count": "-stored_rows -rare_categories -small_leaves"},
     "extraction": {
         "decimal": """-correlation +mae auroc accuracy f1 brier victim_auroc victim_accuracy
             victim_f1 victim_brier -sweep_correlation control_correlation -copy_membership_auroc""",

@@ -22,6 +22,8 @@ class StoredGuarantee(Schema):
     accountant: Literal["pld", "rdp"]
     orders: list[float] | None
     mechanisms: list[StoredMechanism]
+    by_patient_id: bool | None = None
+    conditional_on: tuple[str, ...] = ()
     covers: list[str]
     excludes: list[str]
 
@@ -34,11 +36,17 @@ class StoredEntry(Schema):
 
 
 class StoredLedger(StoredFile):
+    delta: float | None
     entries: list[StoredEntry]
 
     @staticmethod
     def from_format_1(document: Json) -> Json:
-        return {"entries": [with_tagged_mechanisms(entry) for entry in document["entries"]]}
+        """Totals were at the least delta, or at twice what thresholds used if that was more."""
+        entries = [with_tagged_mechanisms(entry) for entry in document["entries"]]
+        private = [entry["guarantee"] for entry in entries if entry["guarantee"]]
+        used = sum(it["threshold_delta"] for each in private for it in each["mechanisms"])
+        deltas = (max(guarantee["delta"], 2 * used) for guarantee in private)
+        return {"delta": min(deltas, default=None), "entries": entries}
 
 
 def with_tagged_mechanisms(holder: Json) -> Json:

@@ -1,7 +1,7 @@
 """The one gate that every product passes. A limit whose figure is missing is not met."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cohortveil.findings import Findings, Measure, Subject
@@ -29,6 +29,7 @@ Check = tuple[float | None, bool, dict[str, Any]]
 class TableProduct:
     strategy: str
     model = None
+    levels_only = False
 
     def check(self, findings: Findings, key: str, limit: float) -> Check | None:
         """None if the limit does not apply."""
@@ -50,10 +51,12 @@ class ModelProduct:
     unit: Unit
     """What the study protects. An epsilon for one record can't meet a limit for patients."""
     has_sensitive_inputs: bool
+    levels_only: bool = False
+    """Whether it was trained on the strategy's levels alone, and so is not named after it."""
 
     def check(self, findings: Findings, key: str, limit: float) -> Check | None:
         if key == "epsilon":
-            spent = _headline(findings, (self.strategy, self.model), "privacy", "epsilon")
+            spent = headline(findings, (self.strategy, self.model), "privacy", "epsilon")
             if spent is None or spent.value is None:
                 return None, False, {"reason": "no_guarantee"}
             if spent.unit not in ("patient", self.unit):
@@ -61,12 +64,15 @@ class ModelProduct:
             return spent.value, spent.value <= limit, {"reason": key}
         if key in _TABLE_FIGURES or (key == "attribute_gain" and not self.has_sensitive_inputs):
             return None
-        wanted = (self.strategy, self.model, _MODEL_VERDICTS[key])
-        found = [
-            it.outcome for it in findings.verdicts if (it.strategy, it.model, it.analysis) == wanted
-        ]
-        outcome = found[0] if found else "missing"
-        facts = {"reason": "verdict", "verdict": wanted[2], "outcome": outcome}
+        subject, analysis = (self.strategy, self.model), _MODEL_VERDICTS[key]
+        own = {it.analysis: it for it in findings.verdicts if (it.strategy, it.model) == subject}
+        # A file that holds its members gives them away, whatever its answers to queries do.
+        outcomes, contents = {name: it.outcome for name, it in own.items()}, own.get("contents")
+        is_cleared = analysis == "membership" and outcomes.get(analysis) == "not_detected"
+        if is_cleared and not (contents and contents.reason == "queries_only"):
+            analysis = analysis if outcomes.get("contents") == "not_detected" else "contents"
+        outcome = outcomes.get(analysis, "missing")
+        facts = {"reason": "verdict", "verdict": analysis, "outcome": outcome}
         return None, outcome == "not_detected", facts
 
 
@@ -87,10 +93,10 @@ def check_limits(product: Product, findings: Findings, limits: Limits) -> Iterat
 
 def limit_row(product: Product, key: str, limit: float, check: Check | None) -> Measure:
     value, details = (check[0], {"met": check[1], **check[2]}) if check else (None, {})
-    return Measure(
-        "limit" if check else "inapplicable_limit", key, value,
-        strategy=product.strategy, model=product.model, details={"limit": limit, **details},
-    )  # fmt: skip
+    named = {"levels_only": True} if product.levels_only else {}
+    row = Measure("limit" if check else "inapplicable_limit", key, value)
+    details = {"limit": limit, **details, **named}
+    return replace(row, strategy=product.strategy, model=product.model, details=details)
 
 
 def is_unmet(row: Measure) -> bool:
@@ -98,11 +104,11 @@ def is_unmet(row: Measure) -> bool:
 
 
 def figure(findings: Findings, subject: Subject, analysis: str, metric: str) -> float | None:
-    row = _headline(findings, subject, analysis, metric)
+    row = headline(findings, subject, analysis, metric)
     return row.value if row and row.method is None else None
 
 
-def _headline(findings: Findings, subject: Subject, analysis: str, metric: str) -> Measure | None:
+def headline(findings: Findings, subject: Subject, analysis: str, metric: str) -> Measure | None:
     """An analysis gives its figure for the whole cohort before those of any other method."""
     wanted = (*subject, analysis, metric, "all")
     rows = findings.measures

@@ -95,19 +95,17 @@ def _fit_run(candidate: Candidate, run: int, side: BoolArray) -> FinishedRun:
     protocol, recipe = candidate.study.study, candidate.study.all_models[candidate.model]
     members = side[candidate.cohort.patients]
     seed = derived_seed(protocol.seed, run)
-    meter = Meter()
+    meter, training = Meter(), candidate.cohort.take(members & candidate.kept)
     try:
         with meter.stage("training"):
-            model = fit(
-                candidate.cohort.take(members & candidate.kept), recipe, protocol.unit, seed
-            )
+            model = fit(training, recipe, protocol.unit, seed)
     except InputError as error:
         raise InputError(
             f"Model '{candidate.model}' with '{candidate.strategy}': {error}"
         ) from None
     with meter.stage("scoring"):
         scored = Scored(members, model.predict(candidate.cohort))
-    record = TrainingRecord.of(model, seed if run == 0 else None)
+    record = TrainingRecord.of(model, None if run else training, seed)
     if run >= protocol.runs:  # fitted only to be a reference
         return Trial(scored), record
     target = Target(candidate.cohort, scored, model.predict, candidate.study.risk, seed, run)
@@ -126,19 +124,16 @@ def _assess_candidates(
             [trials[other].scored for other in references_for(run, len(trials))]
             for run in range(runs)
         ]
-        before = (
-            [] if candidate is baseline else [trial.scored for trial, _ in fitted[baseline][:runs]]
-        )
+        before = [None if candidate is baseline else it.scored for it, _ in fitted[baseline]]
+        pairs = list(zip((trial.scored for trial in trials), before, strict=True))
         assessment = Assessment(
-            study,
-            candidate.cohort,
-            candidate.kept,
-            trials[:runs],
-            references,
-            groups,
-            before,
-            len(fitted),
-        )
+            study, candidate.cohort, candidate.kept, trials[:runs], references, groups,
+            baseline=[scored for scored in before[:runs] if scored],
+            comparisons=len(fitted),
+            guarantees=[record.guarantee for record in records[:runs]],
+            contents=records[0].contents,
+            repeats=pairs if records[0].guarantee else (),
+        )  # fmt: skip
         tasks[candidate.strategy, candidate.model] = partial(
             _assess, assessment, records[:runs], candidate.depends_on_data
         )

@@ -1,8 +1,10 @@
 """A fitted model: how columns become features, and features become risks."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
+
+import numpy as np
 
 from cohortveil.arrays import FloatArray
 from cohortveil.data.cohort import Cohort
@@ -10,7 +12,9 @@ from cohortveil.data.field import Field
 from cohortveil.data.levels import hides
 from cohortveil.data.schema import HIDDEN, Column, Hierarchy, Level, Source
 from cohortveil.errors import InputError
+from cohortveil.learn.contents import Search
 from cohortveil.learn.features.layout import MatrixLayout
+from cohortveil.learn.features.pooling import declared_keys
 from cohortveil.learn.recipe import Recipe
 from cohortveil.learn.sgd.calibration import Calibration
 from cohortveil.learn.sgd.optimizer import Tuning
@@ -21,6 +25,9 @@ from cohortveil.settings import Settings, Unit
 class Scorer(Protocol):
     def score(self, layout: MatrixLayout, cohort: Cohort) -> FloatArray:
         """Each record's logit, before calibration."""
+
+    def inspect(self, layout: MatrixLayout, members: Cohort, search: Search) -> None:
+        """Show the search whatever could describe a few of these records."""
 
 
 class Input(Settings):
@@ -74,8 +81,22 @@ class Model:
 
     def predict(self, cohort: Cohort) -> FloatArray:
         """Each record's risk. Columns that are still raw are generalized as in training."""
+        return self.calibration.risks(self.scorer.score(self.layout, self._at_levels(cohort)))
+
+    def inspect(self, members: Cohort, search: Search) -> None:
+        members = self._at_levels(members)
+        self.scorer.inspect(self.layout, members, search)
+        for vocabulary in self.layout.vocabularies:
+            field, declared = members.fields[vocabulary.column], self.columns[vocabulary.column]
+            listed = declared_keys(replace(field, column=declared))
+            # A blank is no patient's value, and the study's own lists say nothing of any patient.
+            is_telling = [key is not None and key not in listed for key in vocabulary.keys]
+            positions = vocabulary.positions(field)
+            named = np.where(np.array([*is_telling, False])[positions], positions, -1)
+            search.names(vocabulary.column, named[members.codes(vocabulary.column)])
+
+    def _at_levels(self, cohort: Cohort) -> Cohort:
         if absent := [name for name in self.inputs if name not in cohort.fields]:
             raise InputError(f"The model needs columns that are not declared: {', '.join(absent)}.")
         raw = {name: to for name, to in self.levels.items() if cohort.fields[name].level is None}
-        cohort = cohort.generalized(raw) if raw else cohort
-        return self.calibration.risks(self.scorer.score(self.layout, cohort))
+        return cohort.generalized(raw) if raw else cohort

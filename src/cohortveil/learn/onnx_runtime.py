@@ -11,7 +11,9 @@ from cohortveil.arrays import FloatArray
 from cohortveil.data.cohort import Cohort
 from cohortveil.data.levels import category_keys, numbers_of
 from cohortveil.errors import InputError, import_extra
+from cohortveil.learn.contents import Search
 from cohortveil.learn.features.layout import MatrixLayout, QuantileTransform, Vocabulary
+from cohortveil.learn.onnx_contents import inspect_graph
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +25,9 @@ class OnnxScorer:
     def score(self, layout: MatrixLayout, cohort: Cohort) -> FloatArray:
         (risks,) = open_session(self.path).run(None, onnx_inputs(layout, cohort))
         return np.asarray(logit(risks))
+
+    def inspect(self, layout: MatrixLayout, members: Cohort, search: Search) -> None:
+        inspect_graph(self.path, onnx_inputs(layout, members), search)
 
 
 def open_session(path: Path) -> Any:

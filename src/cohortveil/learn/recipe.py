@@ -31,6 +31,7 @@ class DescentRecipe(Recipe):
     epsilon: Annotated[float, Field(ge=0.001, le=1000)] | None = None
     noise: Annotated[float, Field(ge=1e-6, le=1e9)] | None = None
     delta: Delta | None = None
+    public_count: PositiveInt | None = None
     clip: Annotated[float, Field(ge=1e-9, le=1e12)] | None = None
     accountant: Accountant | None = None
     orders: Orders | None = None
@@ -59,7 +60,11 @@ class DescentRecipe(Recipe):
     @pydantic.model_validator(mode="after")
     def _refuse_unused_keys(self) -> Self:
         given = {key for key, value in self if value is not None}
-        unused = set() if self.private else given & {"delta", "clip", "accountant", "orders"}
+        unused = (
+            set()
+            if self.private
+            else given & {"delta", "clip", "accountant", "orders", "public_count"}
+        )
         problems = [f"'{key}' needs 'epsilon' or 'noise'." for key in sorted(unused)]
         problems += [
             f"Give '{one}' or '{other}', not both."

@@ -8,11 +8,13 @@ import functools
 import logging
 import math
 from collections.abc import Callable
+from typing import Any
 
 import dp_accounting
 import numpy as np
 from scipy import optimize
 
+from cohortveil.arrays import FloatArray
 from cohortveil.errors import InputError
 from cohortveil.privacy.mechanisms import Gaussian, Mechanism, Mechanisms
 from cohortveil.settings import Accountant
@@ -20,6 +22,7 @@ from cohortveil.settings import Accountant
 _QUICK_ORDERS = (2, 3, 4, 6, 8, 16, 32, 64, 256)
 _LARGEST_PLD_LOSS = 600.0
 """The PLD accountant exponentiates losses, so larger ones are left to the RDP accountant."""
+_POINTS = 40_000
 _NOISE_RANGE = (0.01, 1e9)
 
 # dp-accounting warns of each Rényi order that it has to skip, which can only loosen the bound.
@@ -34,24 +37,41 @@ def spent_epsilon(
     orders: tuple[float, ...] | None = None,
 ) -> float:
     """The epsilon of all mechanisms together. Their thresholds are paid for out of `delta`."""
-    if any(mechanism.noise == 0 for mechanism in mechanisms):
+    delta -= thresholds_delta(mechanisms)
+    if delta <= 0 or any(mechanism.noise == 0 for mechanism in mechanisms):
         return math.inf
-    delta = _delta_left(mechanisms, delta)
     if accountant == "rdp":
         return _renyi_epsilon(mechanisms, delta, orders)
     if all(mechanism.sampling_rate == 1 for mechanism in mechanisms):
         return _gaussian_epsilon(_joint_noise(mechanisms), delta)
-    rough = _renyi_epsilon(mechanisms, delta, _QUICK_ORDERS)
-    if rough > 10 * _LARGEST_PLD_LOSS:
-        rough = _renyi_epsilon(mechanisms, delta, None)
-    return min(rough, _pld_epsilon(mechanisms, delta, size=1, rough=rough, points=40_000))
+    rough = _rough_epsilon(mechanisms, delta)
+    return min(rough, _pld_epsilon(mechanisms, delta, size=1, rough=rough, points=_POINTS))
+
+
+def privacy_profile(mechanisms: Mechanisms, epsilons: FloatArray) -> FloatArray:
+    """The delta at each of these ascending epsilons, for adding and for removing a unit."""
+    if all(mechanism.sampling_rate == 1 for mechanism in mechanisms):
+        loss = dp_accounting.pld.privacy_loss_mechanism.GaussianPrivacyLoss(
+            _joint_noise(mechanisms)
+        )
+        with np.errstate(all="ignore"):
+            deltas = loss.get_delta_for_epsilon(epsilons)
+    elif accountant := _pld(mechanisms, 1, _rough_epsilon(mechanisms, 1e-5), _POINTS):
+        deltas = accountant.get_delta(epsilons)
+    else:
+        deltas = np.ones(len(epsilons))
+    return np.asarray(np.nan_to_num(deltas, nan=1) + thresholds_delta(mechanisms)).clip(0, 1)
+
+
+def thresholds_delta(mechanisms: Mechanisms) -> float:
+    return sum(mechanism.threshold_delta for mechanism in mechanisms)
 
 
 @functools.lru_cache(maxsize=64)
 def group_epsilon(mechanisms: Mechanisms, delta: float, size: int) -> float:
     """The epsilon of adding or removing `size` units at once, at the same delta."""
     rough = size * spent_epsilon(mechanisms, delta)
-    delta = _delta_left(mechanisms, delta)
+    delta -= thresholds_delta(mechanisms)
     unsampled = _gaussian_epsilon(_joint_noise(mechanisms) / size, delta)
     if all(mechanism.sampling_rate == 1 for mechanism in mechanisms):
         return unsampled
@@ -100,10 +120,6 @@ def _gaussian_epsilon(noise: float, delta: float) -> float:
         return float(dp_accounting.get_epsilon_gaussian(noise, delta))
 
 
-def _delta_left(mechanisms: Mechanisms, delta: float) -> float:
-    return delta - sum(mechanism.threshold_delta for mechanism in mechanisms)
-
-
 def _joint_noise(mechanisms: Mechanisms) -> float:
     """Gaussian mechanisms without sampling compose exactly into one, with this noise."""
     precision: float = sum(mechanism.steps / mechanism.noise**2 for mechanism in mechanisms)
@@ -122,21 +138,32 @@ def _renyi_epsilon(mechanisms: Mechanisms, delta: float, orders: tuple[float, ..
     return float(accountant.compose(_event(mechanisms)).get_epsilon(delta))
 
 
+def _rough_epsilon(mechanisms: Mechanisms, delta: float) -> float:
+    rough = _renyi_epsilon(mechanisms, delta, _QUICK_ORDERS)
+    return _renyi_epsilon(mechanisms, delta, None) if rough > 10 * _LARGEST_PLD_LOSS else rough
+
+
 def _pld_epsilon(
     mechanisms: Mechanisms, delta: float, size: int, rough: float, points: int
 ) -> float:
-    """By a grid that is fine beside one step's loss, but has a bounded number of points.
+    accountant = _pld(mechanisms, size, rough, points)
+    with np.errstate(all="ignore"):
+        epsilon = float(accountant.get_epsilon(delta)) if accountant else math.inf
+    return epsilon if epsilon < _LARGEST_PLD_LOSS else math.inf
+
+
+def _pld(mechanisms: Mechanisms, size: int, rough: float, points: int) -> Any:
+    """On a grid that is fine beside one step's loss, or None if the losses are too large.
 
     The grid is rounded pessimistically, so its width affects only how tight the bound is.
     """
     spreads, reaches = zip(*(_step_loss(mechanism, size) for mechanism in mechanisms), strict=True)
     if max(reaches) > _LARGEST_PLD_LOSS or rough > 10 * _LARGEST_PLD_LOSS:
-        return math.inf
+        return None
     width = max(min(*spreads, 0.05) / 10, max(rough, *reaches) / points)
     accountant = dp_accounting.pld.PLDAccountant(value_discretization_interval=width)
     with np.errstate(all="ignore"):
-        epsilon = float(accountant.compose(_event(mechanisms, size)).get_epsilon(delta))
-    return epsilon if epsilon < _LARGEST_PLD_LOSS else math.inf
+        return accountant.compose(_event(mechanisms, size))
 
 
 def _step_loss(mechanism: Mechanism, size: int) -> tuple[float, float]:

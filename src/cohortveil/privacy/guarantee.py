@@ -19,11 +19,31 @@ class Guarantee(Settings):
     delta: Delta
     unit: Unit
     units: PositiveInt
+    """A noisy count, unless no mechanism is named `count`: then it was taken to be public."""
     accountant: Accountant
     orders: Orders | None = None
     mechanisms: Mechanisms
+    by_patient_id: bool | None = None
+    """False if each row was taken to be a person. Files of format 1 don't say."""
+    conditional_on: tuple[str, ...] = ()
+    """The limits, checked without privacy, that had to be met for the product to be written."""
     covers: tuple[str, ...] = ()
     excludes: tuple[str, ...] = ()
+
+    def covers_patients(self, has_ids: bool) -> bool:
+        """Without ids, each row is a person. In format 1, steps around the noise could leak."""
+        if self.by_patient_id is None:
+            return False
+        return not has_ids or (self.unit == "patient" and self.by_patient_id)
+
+    def conditional(self, limits: tuple[str, ...]) -> "Guarantee":
+        caveat = (
+            "The fact that it was released at all. That hung on a check of the data without "
+            f"privacy, against these limits: {', '.join(limits)}."
+        )
+        return self.model_copy(
+            update={"conditional_on": limits, "excludes": (*self.excludes, caveat)}
+        )
 
     def mechanism(self, name: str) -> Mechanism | None:
         return next((it for it in self.mechanisms if it.name == name), None)

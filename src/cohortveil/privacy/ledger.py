@@ -1,30 +1,31 @@
-"""The running total of what all saved models of a study have spent."""
+"""The running total of what all private products of a study have spent."""
 
 import json
 import math
+import os
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import get_args
+from typing import BinaryIO, get_args
 
 from filelock import FileLock
 
 from cohortveil.errors import InputError
 from cohortveil.formats.ledger import StoredLedger
 from cohortveil.output import publish
-from cohortveil.privacy.accounting import spent_epsilon
-from cohortveil.privacy.guarantee import Guarantee
+from cohortveil.privacy.accounting import spent_epsilon, thresholds_delta
+from cohortveil.privacy.guarantee import Delta, Guarantee
 from cohortveil.settings import Settings, Unit
 
 
 class BudgetExceeded(Exception):
-    """A product was refused, because it would take these totals past the limit on epsilon."""
+    """A product was refused. `key` is `epsilon` or `delta`, and `value` is past `limit`."""
 
-    def __init__(self, totals: Sequence["Total"]) -> None:
-        self.totals = totals
+    def __init__(self, reason: str, key: str, value: float | None, limit: float) -> None:
+        super().__init__(reason)
+        self.reason, self.key, self.value, self.limit = reason, key, value, limit
 
 
 class Entry(Settings):
@@ -37,7 +38,7 @@ class Entry(Settings):
 
 @dataclass(frozen=True)
 class Total:
-    """What the models of one unit spend together. Any plain model makes epsilon infinite."""
+    """What the products of one unit spend together. Any plain model makes epsilon infinite."""
 
     unit: Unit
     epsilon: float
@@ -45,75 +46,91 @@ class Total:
     models: int
 
 
+class Account(Settings):
+    """What a ledger holds."""
+
+    delta: Delta | None = None
+    """That of the first private entry. Every total is at this delta."""
+    entries: tuple[Entry, ...] = ()
+
+    def totals(self) -> tuple[Total, ...]:
+        plain = sum(not entry.guarantee for entry in self.entries)
+        totals = [self._total(unit, plain) for unit in get_args(Unit) if self._private(unit)]
+        return tuple(totals or ([Total("patient", math.inf, None, plain)] if plain else []))
+
+    def with_entry(self, model: str, guarantee: Guarantee | None, limit: float | None) -> "Account":
+        """Raises `BudgetExceeded` past `limit`, or once the delta is used up."""
+        entry = Entry(id=uuid.uuid4().hex, model=model, time=datetime.now(UTC), guarantee=guarantee)
+        delta = self.delta or (guarantee.delta if guarantee else None)
+        after = Account(delta=delta, entries=(*self.entries, entry))
+        if guarantee and delta:
+            used = sum(thresholds_delta(it.mechanisms) for it in after._private(guarantee.unit))
+            if used > 0.99 * delta:
+                raise BudgetExceeded("ledger_delta_used", "delta", used, delta)
+            if delta >= 1 / guarantee.units:
+                raise BudgetExceeded("ledger_delta_large", "delta", delta, 1 / guarantee.units)
+        if limit is not None:
+            total, *others = after.totals()
+            if others:
+                raise BudgetExceeded("ledger_units", "epsilon", None, limit)
+            if total.epsilon > limit:
+                reason = "ledger_unbounded" if math.isinf(total.epsilon) else "ledger_total"
+                raise BudgetExceeded(reason, "epsilon", total.epsilon, limit)
+        return after
+
+    def _private(self, unit: Unit) -> list[Guarantee]:
+        return [it.guarantee for it in self.entries if it.guarantee and it.guarantee.unit == unit]
+
+    def _total(self, unit: Unit, plain: int) -> Total:
+        """All mechanisms composed afresh, which is far tighter than adding the epsilons."""
+        guarantees = self._private(unit)
+        if plain or not self.delta:
+            return Total(unit, math.inf, None, len(guarantees) + plain)
+        mechanisms = tuple(mechanism for one in guarantees for mechanism in one.mechanisms)
+        accountants = {(one.accountant, one.orders) for one in guarantees}
+        accountant, orders = accountants.pop() if len(accountants) == 1 else ("pld", None)
+        epsilon = spent_epsilon(mechanisms, self.delta, accountant, orders)
+        return Total(unit, epsilon, self.delta, len(guarantees))
+
+
 class Ledger:
+    """An account in a file. No entry is ever taken out."""
+
     def __init__(self, path: Path) -> None:
         # Replacing a link would split a ledger that two studies share, and its lock.
         self.path = path.expanduser().resolve()
 
-    def entries(self) -> tuple[Entry, ...]:
+    def read(self) -> Account:
         try:
             text = self.path.read_bytes()
         except FileNotFoundError:
-            return ()
-        return StoredLedger.opened(
-            text, f"The ledger {self.path}", lambda it: tuple(Entry(**e) for e in it["entries"])
-        )
-
-    def totals(self) -> tuple[Total, ...]:
-        return _totals(self.entries())
-
-    def enter(self, model: str, guarantee: Guarantee | None, limit: float | None) -> Entry:
-        """Enter a model before it is trained, unless that would pass `limit`.
-
-        Checking and entering happen under one lock, so trainings cannot pass the limit together.
-        A crash leaves the entry in place: the total may be too high, but is never too low.
-        """
-        entry = Entry(id=uuid.uuid4().hex, model=model, time=datetime.now(UTC), guarantee=guarantee)
-        with self._locked():
-            entries = (*self.entries(), entry)
-            # Patient-level and record-level epsilons have no common total.
-            if limit and (len(totals := _totals(entries)) > 1 or totals[0].epsilon > limit):
-                raise BudgetExceeded(totals)
-            self._write(entries)
-        return entry
-
-    def remove(self, entry: Entry) -> None:
-        """This is right only if the model was never handed out."""
-        with self._locked():
-            self._write(tuple(kept for kept in self.entries() if kept.id != entry.id))
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        try:
-            with FileLock(self.path.with_name(f".{self.path.name}.lock"), mode=0o600):
-                yield
+            return Account()
         except OSError as error:
-            raise InputError(
-                f"Cannot update the ledger {self.path}: {error.strerror}. "
-                "Name another place with --ledger."
-            ) from error
+            raise self._unusable(error) from error
+        return StoredLedger.opened(text, f"The ledger {self.path}", Account.model_validate)
 
-    def _write(self, entries: tuple[Entry, ...]) -> None:
-        stored = StoredLedger.stored({"entries": [it.model_dump(mode="json") for it in entries]})
-        text = json.dumps(stored, indent=1).encode()
-        publish(self.path.parent, {self.path.name: lambda file: file.write(text)})
+    def enter(self, model: str, guarantee: Guarantee | None, limit: float | None) -> None:
+        """Checking and entering are under one lock, so two jobs can't pass the limit together."""
+        try:
+            # The lock holds nothing, and everyone who may use the ledger must be able to take it.
+            with FileLock(self.path.with_name(f".{self.path.name}.lock"), mode=0o666):
+                account = self.read().with_entry(model, guarantee, limit)
+                publish(self.path.parent, {self.path.name: lambda file: self._write(account, file)})
+        except OSError as error:
+            raise self._unusable(error) from error
 
+    def _write(self, account: Account, file: BinaryIO) -> None:
+        """A ledger that its owner shared with a group stays shared."""
+        if self.path.exists() and hasattr(os, "fchown"):
+            before = self.path.stat()
+            with suppress(PermissionError):  # outside the group, its permissions aren't handed on
+                os.fchown(file.fileno(), -1, before.st_gid)
+                os.fchmod(file.fileno(), before.st_mode & 0o666)
+        stored = StoredLedger.stored(account.model_dump(mode="json"))
+        file.write(json.dumps(stored, indent=1).encode())
 
-def _totals(entries: Sequence[Entry]) -> tuple[Total, ...]:
-    guarantees = [entry.guarantee for entry in entries if entry.guarantee]
-    plain = len(entries) - len(guarantees)
-    by_unit = {unit: [one for one in guarantees if one.unit == unit] for unit in get_args(Unit)}
-    totals = [_total(unit, private, plain) for unit, private in by_unit.items() if private]
-    return tuple(totals or ([Total("patient", math.inf, None, plain)] if plain else []))
-
-
-def _total(unit: Unit, guarantees: Sequence[Guarantee], plain: int) -> Total:
-    """All mechanisms composed afresh, which is far tighter than adding the epsilons."""
-    if plain:
-        return Total(unit, math.inf, None, len(guarantees) + plain)
-    mechanisms = tuple(mechanism for one in guarantees for mechanism in one.mechanisms)
-    thresholds = sum(mechanism.threshold_delta for mechanism in mechanisms)
-    delta = max(min(one.delta for one in guarantees), 2 * thresholds)
-    accountants = {(one.accountant, one.orders) for one in guarantees}
-    accountant, orders = accountants.pop() if len(accountants) == 1 else ("pld", None)
-    return Total(unit, spent_epsilon(mechanisms, delta, accountant, orders), delta, len(guarantees))
+    def _unusable(self, error: OSError) -> InputError:
+        return InputError(
+            f"Cannot use the ledger {self.path}: {error.strerror}. Ask its owner to let your group "
+            "read and write it and its folder, or name another place with --ledger."
+        )

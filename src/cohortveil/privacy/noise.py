@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from cohortveil.arrays import FloatArray
 from cohortveil.kernels import kernel
 
+SMALLEST_DELTA = 1e-10
+"""Noise ends at 9.4 deviations, and has under 1e-13 of its mass within 2 of that end."""
 _PAIRS_AT_ONCE = 1 << 14
 _ZEROS = memoryview(bytes(12 * _PAIRS_AT_ONCE))
 _ROOT_OF_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
@@ -52,7 +54,7 @@ class Randomness:
         return normals
 
     def add_noise(self, values: FloatArray, deviation: float) -> None:
-        """Add Gaussian noise to float32 values in place. Its tails reach 9.4 deviations."""
+        """Add Gaussian noise in place. Its tails reach 9.4 deviations."""
         for start in range(0, len(values), 2 * _PAIRS_AT_ONCE):
             block = values[start : start + 2 * _PAIRS_AT_ONCE]
             self._keystream.update_into(_ZEROS[: 12 * ((len(block) + 1) // 2)], self._bytes)

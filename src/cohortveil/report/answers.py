@@ -10,6 +10,7 @@ from cohortveil.report.words.formats import brief, count, counted, decimal, perc
 _QUESTIONS = {
     "reidentification": "Can people be picked out of the table?",
     "membership": "Does the model reveal who was in it?",
+    "contents": "Can patients be read from the model's file?",
     "extraction": "Can the model be copied?",
     "attribute": "Does the model give away sensitive values?",
 }
@@ -30,11 +31,18 @@ def answers(document: Document) -> Iterator[Answer]:
     for analysis, question in _QUESTIONS.items():
         subject = (strategy, None if analysis == "reidentification" else model)
         verdict = document.verdicts.about(subject).first(analysis=analysis)
-        # The fifth question takes room from the other four only when it is bad news.
-        if verdict and (analysis != "attribute" or verdict["outcome"] == "exposed"):
+        # These take room from the other questions only when they are bad news.
+        if verdict and (
+            analysis not in ("attribute", "contents") or verdict["outcome"] == "exposed"
+        ):
             outcome = verdict["outcome"]
             aside = _elsewhere(document, analysis, subject)
-            yield Answer(question, outcome, _HEADLINES[outcome], verdict["summary"], aside)
+            headline = (
+                "Within the margins, by proof"
+                if verdict["basis"] == "guarantee"
+                else _HEADLINES[outcome]
+            )
+            yield Answer(question, outcome, headline, verdict["summary"], aside)
     if document.verdicts:
         yield _cost(document)
 
@@ -77,6 +85,7 @@ def _cost(document: Document) -> Answer:
             name = subject_name((baseline["strategy"], baseline["model"]))
             headlines.append(f"AUROC {decimal(auroc - change)} → {decimal(auroc)}")
             sentences.append(f"{ranking}, against {100 * (auroc - change):.1f} for {name}.")
+    sentences += [row["summary"] for row in utility.where(metric="useless")]
     question = "What does protection cost?" if table else "How well does the model predict?"
     headline = "; ".join(headlines) or "Not measurable"
     return Answer(question, "cost", headline, " ".join(sentences), _guarantee(document))
@@ -103,7 +112,7 @@ def scope(document: Document) -> str:
     named = [
         f"{noun} ‘{name}’" for noun, name in (("strategy", strategy), ("model", model)) if name
     ]
-    if strategy:
+    if strategy or document.provenance["command"] == "train":
         sentences.append(f"The answers are for {' with '.join(named)}.")
     if document.provenance["unit"] == "record":
         sentences.append(

@@ -65,7 +65,15 @@ class Document:
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> "Document":
         verdicts, measures = (Rows(tuple(stored[part])) for part in ("verdicts", "measures"))
-        return cls(stored["provenance"], verdicts, measures)
+        provenance = stored["provenance"]
+        if provenance["command"] == "train":
+            # It takes only a strategy's levels, so that strategy's name would claim too much.
+            unnamed = {"strategy": None}
+            verdicts, measures = (
+                Rows(tuple({**row, **unnamed} for row in it)) for it in (verdicts, measures)
+            )
+            provenance = provenance | unnamed
+        return cls(provenance, verdicts, measures)
 
     def of_analysis(self, analysis: str, **wanted: Any) -> Rows:
         return self.measures.where(analysis=analysis, **wanted)

@@ -45,7 +45,7 @@ def render(document: Document) -> str:
         release_tables=release_tables(document),
         model_tables=model_tables(document),
         costs=_costs(document),
-        settings=_settings(document.provenance["settings"]),
+        settings=_settings(document.provenance),
         subject_name=subject_name,
         wording=wording,
     )
@@ -67,8 +67,11 @@ def _costs(document: Document) -> Table:
     )
 
 
-def _settings(settings: Mapping[str, Any]) -> dict[str, str]:
+def _settings(provenance: Mapping[str, Any]) -> dict[str, str]:
     """One line for each table of the study file."""
+    settings = provenance["settings"]
+    if provenance["command"] == "train":
+        settings = settings | {"strategies": {}}
     tables: dict[str, Any] = {}
     for name, table in settings.items():
         named = name in ("columns", "strategies", "models")

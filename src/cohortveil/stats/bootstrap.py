@@ -33,6 +33,10 @@ class Resampler:
         tape = random.poisson(1, length + resamples).astype(np.uint8)
         return cls(tape, random.choice(length, patient_count, replace=False), resamples)
 
+    def without_resamples(self) -> "Resampler":
+        """For values alone, with no intervals."""
+        return replace(self, resamples=0)
+
     def among(self, patients: IntArray) -> tuple["Resampler", IntArray]:
         """The same weights for these patients alone, and their new numbers: for small groups."""
         present, renumbered = np.unique(patients, return_inverse=True)

@@ -1,11 +1,15 @@
 """Bounds that hold at any sample size and far into the tails."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import betainccinv, betaincinv
+from scipy.special import betainccinv, betaincinv, ndtr
 
 from cohortveil.arrays import FloatArray
 from cohortveil.stats.estimate import TAIL
+
+_MOST_TERMS = 50_000
 
 
 def binomial_bounds(
@@ -33,3 +37,28 @@ def auroc_bounds(
     """
     wins = np.multiply(auroc, smaller_class)
     return binomial_bounds(wins, smaller_class, np.divide(tail, np.e))
+
+
+def rank_sum_tail(auroc: float, first: int, second: int) -> float:
+    """The chance of so high an AUROC between two like samples (Mann and Whitney, 1947).
+
+    It is exact for small samples. Otherwise it is the normal tail, which errs upward far out. Ties
+    and averaging over runs can only make a high AUROC less likely.
+    """
+    fewer, more = sorted((int(first), int(second)))
+    if not fewer or not auroc > 0.5:
+        return 1.0
+    lost = math.floor((1 - auroc) * fewer * more + 0.5 + 1e-9)
+    normal = float(
+        ndtr((lost + 0.5 - fewer * more / 2) / math.sqrt(fewer * more * (fewer + more + 1) / 12))
+    )
+    if normal > 0.05 or fewer * lost > _MOST_TERMS:
+        return normal
+    # Orders by the pairs that they lose: the coefficients of a Gaussian binomial, in whole numbers.
+    orders = [1, *[0] * lost]
+    for size in range(1, fewer + 1):
+        for pairs in range(lost, more + size - 1, -1):
+            orders[pairs] -= orders[pairs - more - size]
+        for pairs in range(size, lost + 1):
+            orders[pairs] += orders[pairs - size]
+    return sum(orders) / math.comb(fewer + more, fewer)

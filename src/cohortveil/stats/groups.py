@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
+
 from cohortveil.arrays import IntArray
 
 
@@ -29,3 +31,10 @@ def first_of_each_column(groups: Iterable[Group], count: int) -> set[Group]:
         if seen[group.column] <= count:
             kept.add(group)
     return kept
+
+
+def patients_in(groups: IntArray, patients: IntArray, length: int = 0) -> IntArray:
+    """How many patients each group has, given each record's group and patient."""
+    span = int(patients.max(initial=0)) + 1
+    pairs = np.sort(groups.astype(np.int64) * span + patients)
+    return np.bincount(pairs[np.diff(pairs, prepend=-1) != 0] // span, minlength=length)

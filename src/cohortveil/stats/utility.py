@@ -98,6 +98,7 @@ def measure_utility(
         *_headline(constant, method="no_skill"),
         pooled.mean(pooled.risks).measure("utility", "mean_risk"),
         pooled.mean(pooled.labels).measure("utility", "prevalence"),
+        Measure("utility", "constant", int(all(np.ptp(run.risks) < 1e-9 for run in everyone))),
         *_reliability(pooled),
         *_decision_curve(pooled),
     ]

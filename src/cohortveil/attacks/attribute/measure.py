@@ -34,14 +34,21 @@ def measure_attribute(
     resampler: Resampler,
     margin: float = GAIN_MARGIN,
     comparisons: int = 1,
+    bound: float = 1.0,
 ) -> Findings:
-    """Bounds are corrected for `comparisons`, the number of attribute verdicts in the report."""
+    """Bounds are corrected for `comparisons`, the number of attribute verdicts in the report.
+
+    `bound` is the most that a guarantee lets any guess be likelier for a member than for another.
+    """
     columns = cohort.sensitive_inputs
     if not columns:
         return Findings()
     probes = [probe for probe in probes if probe]
+    proven = Verdict("attribute", "not_detected", "guarantee", "proven", {"gain": bound})
     if not probes:
-        return Findings(verdicts=(_answer("undetermined", "not_attacked"),))
+        return Findings(
+            verdicts=(proven if bound <= margin else _answer("undetermined", "not_attacked"),)
+        )
     pooled = {key: np.concatenate([probe[key] for probe in probes]) for key in probes[0]}
     groups = {"all": True, "outcome=positive": cohort.labels[pooled["rows"]]}
     tail = TAIL / (comparisons * len(columns) * len(groups))
@@ -59,7 +66,9 @@ def measure_attribute(
         for comparison in found
         for row in (comparison.gain, *comparison.rest, comparison.control)
     )
-    return Findings((headline, *rows), (_verdict(found, whole, columns, margin),))
+    return Findings(
+        (headline, *rows), (proven if bound <= margin else _verdict(found, whole, columns, margin),)
+    )
 
 
 def _compare(

@@ -13,6 +13,7 @@ from cohortveil.data.cohort import Cohort
 from cohortveil.findings import Findings, Measure, Verdict, VerdictOutcome
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.estimate import Estimate, mean_over_runs
+from cohortveil.stats.runs import with_run_variance
 from cohortveil.stats.utility import Predictions
 
 CORRELATION_MARGIN = 0.95
@@ -28,15 +29,23 @@ def measure_extraction(
     probes: Sequence[Probe],
     resampler: Resampler,
     margin: float | None = None,
+    is_noisy: bool = False,
 ) -> Findings:
     """`probes` are those of `probe_extraction`, in the order of their runs.
 
-    Given a `margin`, correlation alone decides the verdict.
+    Given a `margin`, correlation alone decides the verdict, unless the copy predicts better.
     """
     if not probes[0]:
         return Findings(verdicts=(Verdict("extraction", "undetermined", "attacks", "too_few"),))
     probes = [probe for probe in probes if probe]
     headline = _headline(cohort, probes, resampler)
+    if is_noisy and len(probes) > 1:
+        alone = [
+            list(_headline(cohort, [it], resampler.without_resamples()).values()) for it in probes
+        ]
+        headline = {
+            it.metric: it for it in with_run_variance(list(headline.values()), alone, len(probes))
+        }
     among, patients = resampler.among(cohort.patients[probes[0]["rows"][: _swept(probes[0])]])
     sweep = list(_sweep(probes[0], among, patients))
     control = among.correlation(patients, probes[0]["control"], probes[0]["copied_control"])
@@ -154,7 +163,9 @@ def _verdict(
 def _with_worth(verdict: Verdict, copy: Measure, model: Measure, counts: bool) -> Verdict:
     if verdict.outcome == "exposed" or copy.value is None or model.value is None:
         return verdict
-    is_as_useful = (model.low or 0) > 0.5 and copy.value - 0.5 >= _SKILL_KEPT * (model.value - 0.5)
+    is_as_good = copy.value >= model.value
+    is_as_useful = is_as_good or copy.value - 0.5 >= _SKILL_KEPT * (model.value - 0.5)
     worth = {"copy_auroc": copy.value, "model_auroc": model.value, "as_useful": is_as_useful}
-    outcome = "undetermined" if counts and is_as_useful else verdict.outcome
-    return replace(verdict, outcome=outcome, facts={**verdict.facts, **worth})
+    if verdict.outcome == "not_detected" and (is_as_good or (counts and is_as_useful)):
+        verdict = replace(verdict, outcome="undetermined", reason="as_useful")
+    return replace(verdict, facts={**verdict.facts, **worth})

@@ -13,7 +13,7 @@ from cohortveil.attacks.membership.scoring.rates import Scoreboard
 from cohortveil.attacks.membership.scoring.roster import Roster
 from cohortveil.attacks.settings import Margins
 from cohortveil.stats.bootstrap import Resampler
-from cohortveil.stats.bounds import auroc_bounds
+from cohortveil.stats.bounds import auroc_bounds, rank_sum_tail
 from cohortveil.stats.estimate import Estimate
 from cohortveil.stats.groups import Group
 
@@ -48,9 +48,22 @@ class Exposure:
     """Whether members score lower than others. The AUROC is that of the attack turned round."""
     auroc: Bounded
     tpr: Bounded
+    peak: float
+    """The strongest attack's AUROC on the whole group."""
+    above_chance: bool
+    """By an exact rank test, corrected like the lower bounds."""
+    explained: Margins | None = None
+    """Where members and non-members differ anyway, what that alone could give."""
 
     def exceeds(self, margins: Margins) -> bool:
-        return self.auroc.low > margins.auroc or self.tpr.low > margins.tpr
+        bar = self.explained or margins
+        return self.auroc.low > max(margins.auroc, bar.auroc) or self.tpr.low > max(
+            margins.tpr, bar.tpr
+        )
+
+    def is_suspect(self, margins: Margins) -> bool:
+        """Surely above chance, and by its estimate past the margin."""
+        return self.above_chance and self.peak > margins.auroc
 
     def clears(self, margins: Margins) -> bool:
         return self.auroc.high < margins.auroc and self.tpr.high < margins.tpr
@@ -94,7 +107,15 @@ def find_exposure(
         np.max([rate.tpr_low[:, 0] for rate in rates], axis=0),
         np.max([rate.tpr_high[:, 0] for rate in rates], axis=0),
     )
-    columns = zip(groups, map(len, patients), attacks, map(bool, turned), aurocs, tprs, strict=True)
+    peaks, sides = (
+        both_ways.max(axis=0).tolist(),
+        (whole.inside.min(axis=0), whole.outside.min(axis=0)),
+    )
+    significant = (np.array(list(map(rank_sum_tail, peaks, *sides))) <= tails).tolist()
+    sizes = map(len, patients)
+    columns = zip(
+        groups, sizes, attacks, map(bool, turned), aurocs, tprs, peaks, significant, strict=True
+    )
     return [Exposure(*fields) for fields in columns]
 
 

@@ -1,7 +1,8 @@
 """The membership audit: every attack on every run, then who is exposed, then the verdict."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import astuple
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,14 @@ from cohortveil.attacks.membership.scoring.performance import (
     rate_row,
 )
 from cohortveil.attacks.membership.screen import screen_labels
-from cohortveil.attacks.membership.shift import attack_without_model
+from cohortveil.attacks.membership.shift import Shift, beside_control
 from cohortveil.attacks.membership.subgroups import OUTCOME, screened_columns
-from cohortveil.attacks.membership.verdict import judge, most_exposed_first, too_small
+from cohortveil.attacks.membership.verdict import (
+    judge,
+    most_exposed_first,
+    too_small,
+    under_guarantee,
+)
 from cohortveil.attacks.settings import AttackSettings, Margins
 from cohortveil.attacks.target import Scored
 from cohortveil.data.cohort import Cohort
@@ -32,6 +38,8 @@ from cohortveil.stats.estimate import Estimate
 from cohortveil.stats.groups import Group, first_of_each_column
 
 LISTED_GROUPS_PER_COLUMN = 6
+_SURE = 50_000
+"""Takes the chance that luck overturns a proof from 5% to one in a million."""
 
 
 def measure_membership(
@@ -45,18 +53,20 @@ def measure_membership(
     controls: Controls,
     groups: Sequence[Group],
     comparisons: int = 1,
-    surrogate: bool = False,
-    check_shift: bool = False,
+    bound: Margins | None = None,
+    cross_fitted: Callable[[], Scored] | None = None,
 ) -> Findings:
     """Audit runs of one recipe, each against references whose splits are independent of its own.
 
-    `comparisons` is the number of membership verdicts in the report. `surrogate` says that the
-    references follow another recipe, and `check_shift` that the split was not drawn at random.
+    `comparisons` counts the report's membership verdicts, and `bound` is the most that a guarantee
+    allows. `cross_fitted` is for a split that was not drawn at random: it gives the answers of
+    models that were trained on other members than the one that they answer for.
     """
     population = Population.of(cohort.patients, groups)
     members = [population.members(target.members) for target in targets]
     if len(population) < SMALLEST_NAMED_GROUP or any(run.all() or not run.any() for run in members):
-        return Findings(verdicts=(Verdict("membership", "undetermined", "attacks", "too_few"),))
+        verdict = Verdict("membership", "undetermined", "attacks", "too_few")
+        return Findings(verdicts=(under_guarantee(verdict, margins, bound, ()),))
     resampler, owners = resampler.among(cohort.patients)
     folds, member_records = population.folds, [target.members for target in targets]
     by_record = Examiner("record", owners, member_records, folds, resampler)
@@ -64,7 +74,7 @@ def measure_membership(
     evidence = _gather(cohort, targets, references)
 
     rows: list[Measure] = []
-    scores = {}
+    scores: dict[str, Sequence[FloatArray]] = {}
     for name, attack in ATTACKS.items():
         record_scores = [attack.score(run) for run in evidence]
         scores[name] = [attack.per_patient(run, owners) for run in record_scores]
@@ -77,17 +87,34 @@ def measure_membership(
     flags = by_patient.flags(fixed)
     rows += screen_labels(population, columns, members, fixed, flags, resampler, settings)
 
-    exposures = find_exposure(population, members, scores, comparisons)
+    shift = cross_fitted and Shift.of(cohort, population, members[0], margins)
+    checks = {"memorizing_control": controls.memorizing, "null_control": controls.null}
+    baseline: list[Exposure] = []
+    if shift and cross_fitted:
+        population, scores = shift.population, dict(shift.comparable(scores))
+        checks["model_free"] = shift.model_free
+        if shift.within_outcome:
+            checks["model_free_within_outcome"] = shift.within_outcome
+        if shift.remains:
+            (unseen,) = _gather(cohort, [cross_fitted()], references)
+            its_scores = {
+                name: [it.per_patient(it.score(unseen), owners)] for name, it in ATTACKS.items()
+            }
+            baseline = find_exposure(population, members, shift.comparable(its_scores))
+            checks["shift_control"] = Control(baseline[0], baseline[0].exceeds(margins))
+
+    def exposures_among(comparisons: int) -> list[Exposure]:
+        found = find_exposure(population, members, scores, comparisons)
+        return list(map(partial(beside_control, margins=margins), found, baseline)) or found
+
+    exposures, beating = exposures_among(comparisons), []
+    if bound and any(found.exceeds(bound) for found in exposures):
+        beating = [it for it in exposures_among(comparisons * _SURE) if it.exceeds(bound)]
     rows += _exposure_rows(exposures, margins)
-    rows.append(_control_row("memorizing_control", controls.memorizing))
-    rows.append(_control_row("null_control", controls.null))
-    model_free = None
-    if check_shift:
-        model_free = attack_without_model(cohort, population, targets[0].members, margins)
-        rows.append(_control_row("model_free", model_free))
-    fewest = min(map(len, references))
-    rows.append(Measure("membership", "reference_models", fewest, details={"surrogate": surrogate}))
-    return Findings(tuple(rows), (judge(exposures, controls, model_free, margins, surrogate),))
+    rows += [_control_row(method, control) for method, control in checks.items()]
+    rows.append(Measure("membership", "reference_models", min(map(len, references))))
+    verdict = judge(exposures, controls, margins, bound, bool(baseline))
+    return Findings(tuple(rows), (under_guarantee(verdict, margins, bound, beating),))
 
 
 def measure_headline(

@@ -1,27 +1,115 @@
-"""Whether members can be told from non-members without any model, as after a split by time."""
+"""Audits in which members and non-members differ anyway, as after a split by time.
 
-from dataclasses import replace
+An attack without the model shows whether they do. If so, patients are compared within their
+outcome, which undoes undersampling. If they still differ, the same attacks go against a model that
+saw the members' period or site but not the patient in question, and only a gain over that counts.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.attacks.membership.controls import Control
-from cohortveil.attacks.membership.exposure import find_exposure
+from cohortveil.attacks.membership.exposure import MARGIN_FPR, Exposure, find_exposure
 from cohortveil.attacks.membership.population import Population
+from cohortveil.attacks.membership.subgroups import OUTCOME
 from cohortveil.attacks.settings import Margins
 from cohortveil.data.cohort import Cohort
 from cohortveil.data.levels import numbers_of
+from cohortveil.findings import SMALLEST_NAMED_GROUP
+
+Scores = Mapping[str, Sequence[FloatArray]]
+"""For each attack and run, every patient's score."""
 
 
-def attack_without_model(
-    cohort: Cohort, population: Population, members: BoolArray, margins: Margins
+@dataclass(frozen=True, eq=False)
+class Shift:
+    """How one split's members differ from its non-members."""
+
+    population: Population
+    """With its groups ready for a fair comparison."""
+    members: BoolArray
+    model_free: Control
+    strata: BoolArray | None = None
+    """Who ever had the outcome, if the comparison is within outcome."""
+    within_outcome: Control | None = None
+
+    @classmethod
+    def of(
+        cls, cohort: Cohort, population: Population, members: BoolArray, margins: Margins
+    ) -> "Shift":
+        """`members` is by patient."""
+        guesses = {"model_free": [_guesses_without_model(cohort, population, members)]}
+        shift = cls(population, members, _alarm(population, members, guesses, margins))
+        if not shift.model_free.flagged:
+            return shift
+        strata = np.bincount(population.owners, cohort.labels) > 0
+        shift = replace(shift, population=_balanced(population, members, strata), strata=strata)
+        control = _alarm(shift.population, members, shift.comparable(guesses), margins)
+        cells = np.bincount(2 * strata + members, None, 4).reshape(2, 2)
+        lacks_others = (cells[:, 0] < SMALLEST_NAMED_GROUP) & (cells[:, 1] > 0)
+        return replace(
+            shift,
+            within_outcome=replace(control, flagged=control.flagged or lacks_others.any().item()),
+        )
+
+    @property
+    def remains(self) -> bool:
+        return bool(self.within_outcome and self.within_outcome.flagged)
+
+    def comparable(self, scores: Scores) -> Scores:
+        return {name: [self._placements(run) for run in runs] for name, runs in scores.items()}
+
+    def _placements(self, scores: FloatArray) -> FloatArray:
+        """Each score's rank among the non-members with the same outcome."""
+        if self.strata is None:
+            return scores
+        placements = np.full(len(scores), 0.5)
+        for stratum in (self.strata, ~self.strata):
+            if len(others := np.sort(scores[stratum & ~self.members])):
+                ranks = sum(
+                    others.searchsorted(scores[stratum], side) for side in ("left", "right")
+                )
+                placements[stratum] = ranks / (2 * len(others))
+        return placements
+
+
+def beside_control(found: Exposure, control: Exposure, margins: Margins) -> Exposure:
+    """A clear gain over the control is half the AUROC margin's, or all of the other margin's."""
+    auroc, tpr = np.nan_to_num([control.auroc.high, control.tpr.high], nan=1).tolist()
+    explained = Margins(auroc + (margins.auroc - 0.5) / 2, tpr + margins.tpr - MARGIN_FPR)
+    return replace(found, explained=explained, above_chance=False)
+
+
+def _alarm(
+    population: Population, members: BoolArray, guesses: Scores, margins: Margins
 ) -> Control:
-    """Learn membership from one fold's records and outcomes, and try it on the other fold.
+    """Half of the AUROC margin in the whole cohort would lift a modest leak over the margin."""
+    whole, *groups = find_exposure(population, [members], guesses)
+    halfway = replace(margins, auroc=(0.5 + margins.auroc) / 2)
+    return Control(whole, whole.exceeds(halfway) or any(g.exceeds(margins) for g in groups))
 
-    The sides differ if this attack passes a margin in any group, or half of the AUROC margin in
-    the whole cohort: that much would lift a modest leak over the margin.
-    """
+
+def _balanced(population: Population, members: BoolArray, strata: BoolArray) -> Population:
+    """Thin the groups at random until both sides have the outcome equally often."""
+    cells = 2 * strata + members
+    counts = np.bincount(cells, minlength=4).reshape(2, 2).clip(1)
+    shares = counts / counts.sum(axis=0)
+    chances = (shares.min(axis=1, keepdims=True) / shares).ravel()
+    kept = np.random.default_rng([*b"balance"]).random(len(cells)) < chances[cells]
+    pairs = zip(population.groups, population.group_patients, strict=True)
+    thinned = {it: own if it.column == OUTCOME else own[kept[own]] for it, own in pairs}
+    thinned = {it: own for it, own in thinned.items() if len(own) >= SMALLEST_NAMED_GROUP}
+    return replace(population, groups=list(thinned), group_patients=list(thinned.values()))
+
+
+def _guesses_without_model(
+    cohort: Cohort, population: Population, members: BoolArray
+) -> FloatArray:
+    """Learn membership from one fold's records and outcomes, and try it on the other fold."""
     owners = population.owners
     records = np.bincount(owners)
     inputs = (_in_order(cohort, name) for name in cohort.inputs)
@@ -31,12 +119,9 @@ def attack_without_model(
         model = HistGradientBoostingRegressor(
             max_iter=40, learning_rate=0.2, max_leaf_nodes=8, early_stopping=False, random_state=0
         )
-        model.fit(features[~scored], members[~scored])
+        model.fit(features[~scored], members[owners][~scored])
         guesses[scored] = model.predict(features[scored])
-    scores = {"model_free": [np.bincount(owners, guesses) / records]}
-    whole, *groups = find_exposure(population, [population.members(members)], scores)
-    halfway = replace(margins, auroc=(0.5 + margins.auroc) / 2)
-    return Control(whole, whole.exceeds(halfway) or any(g.exceeds(margins) for g in groups))
+    return np.bincount(owners, guesses) / records
 
 
 def _in_order(cohort: Cohort, name: str) -> FloatArray | IntArray:

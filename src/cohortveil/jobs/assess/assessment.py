@@ -1,25 +1,30 @@
 """From the trials of one recipe to its measures and verdicts. Every model job ends here."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from cohortveil.arrays import BoolArray
 from cohortveil.attacks.attribute.measure import GAIN_MARGIN, measure_attribute
+from cohortveil.attacks.contents import measure_contents
 from cohortveil.attacks.extraction.measure import measure_extraction
 from cohortveil.attacks.extraction.probe import copy_of
 from cohortveil.attacks.membership.controls import check_controls
 from cohortveil.attacks.membership.measure import measure_headline, measure_membership
 from cohortveil.attacks.membership.subgroups import subgroups
-from cohortveil.attacks.settings import Margins
 from cohortveil.attacks.target import Scored
 from cohortveil.data.cohort import Cohort
-from cohortveil.findings import SMALLEST_NAMED_GROUP, Findings
+from cohortveil.findings import SMALLEST_NAMED_GROUP, Findings, Measure
+from cohortveil.jobs.assess.proof import Proof
 from cohortveil.jobs.assess.trial import Trial, restricted
 from cohortveil.jobs.execution.cost import Meter, measure_costs
+from cohortveil.privacy.guarantee import Guarantee
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.groups import Group
+from cohortveil.stats.runs import with_run_variance
 from cohortveil.stats.utility import measure_utility, measure_utility_change
 from cohortveil.study.file import Study
 
@@ -40,8 +45,17 @@ class Assessment:
     """The same splits without protection, against which the cost of protection is measured."""
     comparisons: int = 1
     """How many membership verdicts the report holds."""
-    surrogate: bool = False
-    check_shift: bool = False
+    guarantees: Sequence[Guarantee | None] = (None,)
+    contents: dict[str, Any] | None = None
+    """What a search of the model found. None if there was no model to search."""
+    cross_fitted: Callable[[], Scored] | None = None
+    """For a split that was not drawn at random, as `measure_membership` takes it."""
+    repeats: Sequence[tuple[Scored, Scored | None]] = ()
+    """Every fit of a private recipe with its baseline, for the variance between runs."""
+
+    @cached_property
+    def proof(self) -> Proof:
+        return Proof.of(self.guarantees, self.cohort, self.study.limits)
 
     def findings(self) -> Findings:
         protocol, limits = self.study.study, self.study.limits
@@ -55,14 +69,20 @@ class Assessment:
         with meter.stage("extraction"):
             probes = [trial.extraction for trial in self.trials]
             margin = limits.extraction_correlation
-            extraction = measure_extraction(attacked, probes, resampler, margin)
+            extraction = measure_extraction(attacked, probes, resampler, margin, bool(self.repeats))
             copy = self._attack_copy(attacked, resampler)
         with meter.stage("attribute"):
             probes = [trial.attribute for trial in self.trials]
             margin = limits.attribute_gain or GAIN_MARGIN
-            attribute = measure_attribute(attacked, probes, resampler, margin, self.comparisons)
+            attribute = measure_attribute(
+                attacked, probes, resampler, margin, self.comparisons, self.proof.advantage
+            )
         costs = measure_costs([*(cost for it in self.trials for cost in it.costs), *meter.costs])
-        return Findings.merged([utility, membership, extraction, copy, attribute, costs])
+        contents = measure_contents(self.contents, self.proof.settles_membership)
+        if self.contents and self.contents["stored_rows"]:  # whatever its answers to queries show
+            stored = replace(contents.verdicts[0], analysis="membership")
+            membership = replace(membership, verdicts=(stored,))
+        return Findings.merged([utility, membership, extraction, copy, attribute, contents, costs])
 
     def _utility(self, resampler: Resampler) -> Findings:
         labels, patients = self.cohort.labels, self.cohort.patients
@@ -73,18 +93,28 @@ class Assessment:
         if all(len(np.unique(patients[side])) >= SMALLEST_NAMED_GROUP for side in sides.values()):
             by_side = (Group("release", name, np.flatnonzero(side)) for name, side in sides.items())
             groups = [*groups, *by_side]
-        runs = [(~trial.scored.members, trial.scored.risks) for trial in self.trials]
-        parts = [measure_utility(labels, patients, runs, resampler, groups)]
-        if self.baseline:
-            before = [(~scored.members, scored.risks) for scored in self.baseline]
-            parts.append(measure_utility_change(labels, patients, runs, before, resampler, groups))
-        return Findings.merged(parts)
+
+        def measured(
+            runs: Sequence[Scored], before: Sequence[Scored], by: Resampler
+        ) -> list[Measure]:
+            ours, theirs = ([(~it.members, it.risks) for it in side] for side in (runs, before))
+            rows = measure_utility(labels, patients, ours, by, groups).measures
+            change = (
+                measure_utility_change(labels, patients, ours, theirs, by, groups)
+                if before
+                else Findings()
+            )
+            return [*rows, *change.measures]
+
+        rows = measured([trial.scored for trial in self.trials], self.baseline, resampler)
+        values_only = resampler.without_resamples()
+        alone = [
+            measured([run], [before] if before else [], values_only) for run, before in self.repeats
+        ]
+        return Findings(tuple(with_run_variance(rows, alone, len(self.trials))))
 
     def _membership(self, attacked: Cohort, resampler: Resampler) -> Findings:
-        limits, usual = self.study.limits, Margins()
-        margins = Margins(
-            limits.membership_auroc or usual.auroc, limits.membership_tpr or usual.tpr
-        )
+        margins = self.proof.margins
         # Runs share their references, so each is cut down once.
         distinct = {scored for references in self.references for scored in references}
         on_kept = {scored: restricted(scored, self.kept) for scored in distinct}
@@ -98,8 +128,8 @@ class Assessment:
             controls=check_controls(attacked, margins, self.study.study.seed),
             groups=subgroups(attacked, self.study.risk),
             comparisons=self.comparisons,
-            surrogate=self.surrogate,
-            check_shift=self.check_shift,
+            bound=self.proof.bound,
+            cross_fitted=self.cross_fitted,
         )
 
     def _attack_copy(self, attacked: Cohort, resampler: Resampler) -> Findings:

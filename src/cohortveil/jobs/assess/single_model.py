@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from cohortveil.jobs.assess.trial import Trial, derived_seed, probe
 from cohortveil.jobs.execution.context import JobInput
 from cohortveil.jobs.execution.cost import Meter
 from cohortveil.jobs.execution.workers import one_thread
+from cohortveil.privacy.guarantee import Guarantee
 
 _FEW_RECORDS, _SECONDS_WORTH_WORKERS = 50_000, 4
 """Starting workers takes seconds, so on few records one model shows whether that would pay."""
@@ -44,9 +46,23 @@ class SingleModel:
         fitted |= workers.run("Reference models", tasks, lambda: self._trial)
         return [fitted[index] for index in sorted(fitted)]
 
+    def cross_fitted(self, refit: Refit) -> Scored:
+        """Each half of the patients is scored by a model of the other half's members."""
+        cohort, members, seed = self.target.cohort, self.target.scored.members, self.target.seed
+        risks = np.empty(len(cohort))
+        for side in halves(cohort.patient_count, 2, derived_seed(seed, 0, 0))[:, cohort.patients]:
+            trained = members & side if (members & side).any() else members
+            risks[~side] = refit(cohort.take(trained), seed)(cohort.take(~side))
+        return Scored(members, risks)
+
     def findings(
-        self, references: list[Trial], surrogate: bool = False, check_shift: bool = False
+        self,
+        references: list[Trial],
+        guarantee: Guarantee | None,
+        contents: dict[str, Any] | None,
+        refit: Refit | None = None,
     ) -> Findings:
+        """`refit` is for a split that was not drawn at random."""
         costs = (*self._trial.costs, *(cost for it in references for cost in it.costs))
         assessment = Assessment(
             self.job.study,
@@ -54,8 +70,9 @@ class SingleModel:
             np.ones(len(self.target.cohort), bool),
             [replace(self._trial, costs=costs)],
             [[it.scored for it in references]],
-            surrogate=surrogate,
-            check_shift=check_shift,
+            guarantees=[guarantee],
+            contents=contents,
+            cross_fitted=refit and partial(self.cross_fitted, refit),
         )
         self.job.workers.progress("Attacking and resampling", 0, 1)
         with one_thread():

@@ -1,15 +1,20 @@
-"""What a fitted model spent, as `privacy` and `cost` measures."""
+"""What a fitted model spent and what it stores, kept for when the model is no longer at hand."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from statistics import fmean
+from typing import Any
 
-import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from cohortveil.arrays import IntArray
+from cohortveil.attacks.contents import ContentsSearch
+from cohortveil.attacks.membership.exposure import MARGIN_FPR
 from cohortveil.attacks.membership.scoring.performance import ROC_FPRS
+from cohortveil.data.cohort import Cohort
 from cohortveil.findings import Findings, Measure
 from cohortveil.jobs.assess.canaries import check_guarantee
+from cohortveil.learn.contents import Search
 from cohortveil.learn.model import Model
 from cohortveil.privacy.guarantee import Guarantee
 from cohortveil.privacy.tradeoff import tradeoff
@@ -22,16 +27,19 @@ class TrainingRecord(BaseModel):
     seconds_per_step: float | None
     device: str | None
     canaries: tuple[Measure, ...] = ()
+    contents: dict[str, Any] | None = None
 
     @classmethod
-    def of(cls, model: Model, canary_seed: int | None) -> "TrainingRecord":
-        """Without a seed, the canary audit is left out."""
-        canaries = Findings() if canary_seed is None else check_guarantee(model, canary_seed)
+    def of(cls, model: Model, members: Cohort | None, seed: int) -> "TrainingRecord":
+        """Without `members`, the canary audit and the search of the model are left out."""
         return cls(
             guarantee=model.guarantee,
             seconds_per_step=model.seconds_per_step,
             device=getattr(model.recipe, "device", None) or "cpu",
-            canaries=canaries.measures,
+            canaries=() if members is None else check_guarantee(model, seed).measures,
+            contents=None
+            if members is None
+            else searched(partial(model.inspect, members), members.patients),
         )
 
 
@@ -74,7 +82,18 @@ def measure_guarantee(guarantee: Guarantee, released_only: bool = False) -> Find
         Measure("privacy", metric, value, method=method, unit=unit, details=details)
         for metric, value, details in rows
     )
-    auroc, tprs = tradeoff(guarantee.epsilon, guarantee.delta, np.array(ROC_FPRS))
+    curve = tradeoff(guarantee.mechanisms)
     bound = partial(Measure, "membership", method="epsilon_bound", unit=unit)
-    curve = (bound("roc_bound", y, details={"fpr": x}) for x, y in zip(ROC_FPRS, tprs, strict=True))
-    return Findings((*measures, bound("auroc_bound", auroc), *curve))
+    points = (bound("roc_bound", float(curve.tpr(fpr)), details={"fpr": fpr}) for fpr in ROC_FPRS)
+    headline = bound("auroc_bound", curve.auroc), bound("tpr_bound", float(curve.tpr(MARGIN_FPR)))
+    return Findings((*measures, *headline, *points))
+
+
+def searched(inspect: Callable[[Search], None], patients: IntArray) -> dict[str, Any]:
+    """What a model stores of its members, whose records these patients own."""
+    search = ContentsSearch(patients)
+    try:
+        inspect(search)
+    except Exception:  # a user's own classes may do anything when they are looked into
+        return search.counts() | {"failed": True}
+    return search.counts()

@@ -6,16 +6,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from cohortveil.attacks.target import Target
+from cohortveil.attacks.target import Refit, Target
 from cohortveil.data.coding import source_columns
 from cohortveil.data.spelling import header_key
 from cohortveil.errors import InputError
 from cohortveil.findings import Findings
 from cohortveil.jobs.assess.single_model import SingleModel
-from cohortveil.jobs.assess.training_record import measure_guarantee
+from cohortveil.jobs.assess.training_record import measure_guarantee, searched
 from cohortveil.jobs.assess.trial import Trial
 from cohortveil.jobs.audit.records import AuditInput
 from cohortveil.jobs.audit.subject import AuditedModel, from_model, from_scores
+from cohortveil.jobs.choice import with_usefulness
 from cohortveil.jobs.execution.context import JobInput, JobOutput
 from cohortveil.jobs.execution.cost import Meter
 from cohortveil.jobs.gate import ModelProduct, gate
@@ -42,9 +43,13 @@ def audit_model(
             audited = from_scores(records, members, score)
     known = Target(audited.cohort, audited.scored, audited.predict, study.risk, study.study.seed)
     target = SingleModel(job, known, meter)
-    references, origin = _references(audited, target)
+    references, recipe, origin = _references(audited, target)
     surrogate = origin != "own"
-    findings = target.findings(references, surrogate, check_shift=True)
+    with meter.stage("contents"):
+        contents = audited.inspect and searched(audited.inspect, audited.cohort.patients[members])
+    findings = _with_access(
+        target.findings(references, audited.guarantee, contents, recipe), surrogate
+    )
     for doubt in _doubts(audited, study, member, findings, surrogate):
         findings = _unsettled(findings, *doubt)
     if audited.guarantee:
@@ -55,24 +60,42 @@ def audit_model(
     product = ModelProduct(
         None, MODEL_NAME, study.study.unit, bool(audited.cohort.sensitive_inputs)
     )
-    return JobOutput(gate([product], findings.about(None, MODEL_NAME), study.limits)[0], notes)
+    findings = with_usefulness(product, findings.about(None, MODEL_NAME))
+    return JobOutput(gate([product], findings, study.limits)[0], notes)
 
 
-def _references(audited: AuditedModel, target: SingleModel) -> tuple[list[Trial], str]:
+def _references(audited: AuditedModel, target: SingleModel) -> tuple[list[Trial], Refit, str]:
     """Reference models, and whose recipe they follow."""
     if audited.refit:
         # A recipe may need more than records and labels, or may fail on other patients.
         with suppress(InputError):
             origin = "guessed" if audited.guessed_recipe else "own"
-            return target.references(audited.refit), origin
-    return target.references(partial(refit, default_recipes()["plain"], "patient")), "none"
+            return target.references(audited.refit), audited.refit, origin
+    surrogate = partial(refit, default_recipes()["plain"], "patient")
+    return target.references(surrogate), surrogate, "none"
+
+
+def _with_access(findings: Findings, surrogate: bool) -> Findings:
+    """The membership verdict says how much the attacker was given."""
+    is_unread = any(verdict.reason == "queries_only" for verdict in findings.verdicts)
+    access = {"surrogate": surrogate, "queries_only": is_unread}
+    return Findings(
+        tuple(
+            replace(it, details=access) if it.metric == "reference_models" else it
+            for it in findings.measures
+        ),
+        tuple(
+            replace(it, facts={**it.facts, **access}) if it.analysis == "membership" else it
+            for it in findings.verdicts
+        ),
+    )
 
 
 def _doubts(
     audited: AuditedModel, study: Study, member: str, findings: Findings, surrogate: bool
 ) -> Iterator[tuple[tuple[str, ...], tuple[str, ...], str, dict[str, int]]]:
     """Why verdicts can't stand: the analyses and outcomes concerned, a reason and its facts."""
-    if any(row.method == "model_free" and row.details.get("flagged") for row in findings.measures):
+    if any(row.method == "shift_control" for row in findings.measures):
         yield ("attribute",), ("exposed", "not_detected"), "sides_differ", {}
     if undeclared := _undeclared(audited, study, member):
         blind = ("extraction", "attribute", *(["membership"] if surrogate else []))
@@ -104,7 +127,9 @@ def _unsettled(
 ) -> Findings:
     verdicts = tuple(
         replace(verdict, outcome="undetermined", reason=reason, facts=facts)
-        if verdict.analysis in analyses and verdict.outcome in outcomes
+        if verdict.analysis in analyses
+        and verdict.outcome in outcomes
+        and verdict.basis == "attacks"
         else verdict
         for verdict in findings.verdicts
     )

@@ -1,5 +1,6 @@
 """What is audited: a column of scores, one of our own models, or a model trained elsewhere."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
@@ -12,9 +13,10 @@ from cohortveil.arrays import BoolArray, FloatArray
 from cohortveil.attacks.target import Predict, Refit, Scored
 from cohortveil.data.coding import source_columns
 from cohortveil.data.cohort import Cohort
-from cohortveil.data.load import read_table
+from cohortveil.data.load import code_records, read_table
 from cohortveil.jobs.audit.records import AuditInput
 from cohortveil.jobs.train import refit
+from cohortveil.learn.contents import Search
 from cohortveil.learn.export.model_file import load_export, load_model
 from cohortveil.learn.model import Model
 from cohortveil.learn.scoring import predict_records
@@ -36,6 +38,7 @@ class AuditedModel:
     columns: tuple[str, ...] = ()
     """What the model reads."""
     guarantee: Guarantee | None = None
+    inspect: Callable[[Search], None] | None = None
 
 
 def from_scores(records: AuditInput, members: BoolArray, score: str) -> AuditedModel:
@@ -54,6 +57,11 @@ def from_model(
     if isinstance(model, Model):
         return _from_own(records, members, model)
     return _from_external(records, members, model)
+
+
+def coded_for(model: Model, data: Any) -> Cohort:
+    hierarchies = {name: read.hierarchy for name, read in model.inputs.items() if read.hierarchy}
+    return code_records(data, model.columns, model.levels, hierarchies, model.spelling)
 
 
 def _from_own(records: AuditInput, members: BoolArray, model: Model) -> AuditedModel:
@@ -81,7 +89,8 @@ def _from_own(records: AuditInput, members: BoolArray, model: Model) -> AuditedM
         predict,
         refit_own if alike else None,
         columns=tuple(model.inputs),
-        guarantee=model.guarantee,
+        guarantee=None if model.seeded else model.guarantee,
+        inspect=lambda search: model.inspect(coded_for(model, text.filter(members)), search),
     )
 
 
@@ -90,6 +99,7 @@ def _from_external(records: AuditInput, members: BoolArray, model: Any) -> Audit
     from cohortveil.learn.external.adapt import adapt
     from cohortveil.learn.external.cells import Verbatim, read_cells
     from cohortveil.learn.external.model import Risks, checked_risks
+    from cohortveil.learn.external.objects import dummy_columns
 
     external, cohort = adapt(model, records.outcome.positive), records.cohort
     inputs = {name: cohort.fields[name].column for name in cohort.inputs}
@@ -102,6 +112,12 @@ def _from_external(records: AuditInput, members: BoolArray, model: Any) -> Audit
 
     def refit_external(training: Cohort, seed: int) -> Predict:
         return partial(answers, external.refitted(verbatim.cells(training), training.labels, seed))
+
+    def inspect(search: Search) -> None:
+        own = verbatim.cells(verbatim.cohort.take(members))
+        if external.columns:
+            dummy_columns(own, search)
+        external.inspect(own, search)
 
     scored = Scored(members, answers(external.risks, verbatim.cohort))
     guessed = external.guessed_recipe
@@ -116,4 +132,5 @@ def _from_external(records: AuditInput, members: BoolArray, model: Any) -> Audit
         refit_external if external.refit else None,
         guessed,
         columns,
+        inspect=inspect,
     )

@@ -19,12 +19,13 @@ from sklearn.utils.validation import check_is_fitted
 from cohortveil.arrays import BoolArray
 from cohortveil.errors import InputError
 from cohortveil.learn.external.model import ExternalModel, Risks, as_numbers, positive_classes
+from cohortveil.learn.external.objects import inspect_object
 
 
 def from_estimator(estimator: Any, positive: Sequence[str]) -> ExternalModel:
     """`positive` holds the outcome's positive values, for a model whose classes are those."""
     # A search's recipe is the settings that it chose.
-    estimator = getattr(estimator, "best_estimator_", estimator)
+    given, estimator = estimator, getattr(estimator, "best_estimator_", estimator)
     try:
         check_is_fitted(estimator)
     except NotFittedError:
@@ -60,6 +61,7 @@ def from_estimator(estimator: Any, positive: Sequence[str]) -> ExternalModel:
     return ExternalModel(
         "scikit-learn",
         partial(risks, estimator),
+        partial(inspect_object, given, partial(risks, estimator)),
         columns=None if names is None else tuple(names),
         categories=dict(_learned_categories(estimator)),
         categorical_dtype=_reads_categorical_dtype(estimator),

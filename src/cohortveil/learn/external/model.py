@@ -9,6 +9,7 @@ import numpy as np
 
 from cohortveil.arrays import BoolArray, FloatArray
 from cohortveil.errors import InputError
+from cohortveil.learn.contents import Search
 
 Risks = Callable[[Any], Any]
 """From a data frame of the user's own cells to the risk of each row."""
@@ -23,6 +24,8 @@ ENCODING_ADVICE = (
 class ExternalModel:
     kind: str
     risks: Risks
+    inspect: Callable[[Any, Search], None]
+    """Show a search what the model stores, given the members' cells."""
     columns: tuple[str, ...] | None = None
     """The columns that it was trained on, in order, if it knows their names."""
     categories: Mapping[str, Sequence[Any] | None] = field(default_factory=dict)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,10 @@ from scipy.special import expit, softmax
 
 from cohortveil.arrays import FloatArray
 from cohortveil.errors import InputError, import_extra
-from cohortveil.learn.external.model import ExternalModel, as_numbers, positive_classes
+from cohortveil.learn.contents import Search
+from cohortveil.learn.external.model import ExternalModel, as_numbers, positive_classes, spelled
+from cohortveil.learn.external.objects import inspect_object, named_values
+from cohortveil.learn.onnx_contents import inspect_graph, words_in
 from cohortveil.learn.onnx_runtime import open_session
 
 _BATCH = 8192
@@ -56,7 +60,7 @@ def from_torch(module: Any) -> ExternalModel:
             outputs = torch.cat([module(batch).cpu() for batch in inputs.split(_BATCH)])
         return probabilities(outputs.double().numpy())
 
-    return ExternalModel("PyTorch", risks)
+    return ExternalModel("PyTorch", risks, partial(inspect_object, module, risks))
 
 
 def from_onnx(path: Path, positive: Sequence[str]) -> ExternalModel:
@@ -66,38 +70,37 @@ def from_onnx(path: Path, positive: Sequence[str]) -> ExternalModel:
     if output.startswith("cohortveil/"):  # its inputs are encoded keys, not cells
         raise InputError(f"{path.name} is a cohortveil export that has lost its metadata.")
     one_matrix = len(inputs) == 1 and inputs[0].shape[1:] not in ([], [1])
-    probabilities, words = _Probabilities(), _words_in(path)
+    probabilities, words = _Probabilities(), words_in(path)
     blank = "nan" if "nan" in words else ""  # how converters write a missing category
 
-    def risks(cells: Any) -> FloatArray:
-        feed: dict[str, Any]
+    def feed(cells: Any) -> dict[str, Any]:
         if one_matrix:
             width = inputs[0].shape[1]
             numbers = as_numbers(cells, width if isinstance(width, int) else None)
-            feed = {inputs[0].name: numbers.astype(_ONNX_TYPES[inputs[0].type])}
-        else:
-            frame = nw.from_native(cells, eager_only=True)
-            feed = {each.name: _tensor(frame[each.name], each, blank) for each in inputs}
-        (answers,) = session.run([output], feed)
+            return {inputs[0].name: numbers.astype(_ONNX_TYPES[inputs[0].type])}
+        frame = nw.from_native(cells, eager_only=True)
+        return {each.name: _tensor(frame[each.name], each, blank) for each in inputs}
+
+    def inspect(cells: Any, search: Search) -> None:
+        inspect_graph(path, feed(cells), search)
+        named_values(cells, set(map(spelled, words)), search)
+
+    def risks(cells: Any) -> FloatArray:
+        (answers,) = session.run([output], feed(cells))
         if isinstance(answers, list):  # one {class: probability} for each row
             is_positive = positive_classes(list(answers[0]), positive)
             answers = np.array([list(row.values()) for row in answers])[:, is_positive].sum(axis=1)
         return probabilities(answers)
 
     if one_matrix:
-        return ExternalModel("ONNX", risks)
+        return ExternalModel("ONNX", risks, inspect)
     return ExternalModel(
         "ONNX",
         risks,
+        inspect,
         columns=tuple(each.name for each in inputs),
         categories={each.name: words for each in inputs if each.type == "tensor(string)"},
     )
-
-
-def _words_in(path: Path) -> list[str]:
-    """The categories of all the graph's encoders together."""
-    nodes = import_extra("onnx", "onnx").load(path, load_external_data=False).graph.node
-    return [word.decode() for node in nodes for each in node.attribute for word in each.strings]
 
 
 def _tensor(column: nw.Series[Any], declared: Any, blank: str) -> Any:

@@ -1,6 +1,5 @@
 """scikit-learn models saved by skops, loaded without trusting a type that we don't know."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -12,9 +11,14 @@ from sklearn.tree._tree import Tree
 
 from cohortveil.arrays import BoolArray, IntArray
 from cohortveil.errors import InputError
+from cohortveil.learn.external.objects import objects_in
 
 _KNOWN_TYPES = frozenset({
     "functools.partial",
+    "collections.OrderedDict",
+    "collections.defaultdict",
+    "lightgbm.basic.Booster",
+    "lightgbm.sklearn.LGBMClassifier",
     "numpy.dtype",
     "sklearn.calibration._CalibratedClassifier",
     "sklearn.calibration._SigmoidCalibration",
@@ -45,24 +49,9 @@ def load_skops(path: Path) -> Any:
             f"{path.name} holds types that could run code: {', '.join(unknown)}. If you trust it, "
             "load it yourself and pass the model to cohortveil.audit, or audit its scores."
         )
-    if not all(map(_trees_are_sound, _objects_in(model, set()))):
+    if not all(map(_trees_are_sound, objects_in(model))):
         raise InputError(f"{path.name} is damaged: a tree points outside its nodes or its inputs.")
     return model
-
-
-def _objects_in(part: Any, seen: set[int]) -> Iterator[Any]:
-    if id(part) in seen:
-        return
-    seen.add(id(part))
-    yield part
-    if isinstance(part, np.ndarray):
-        inner = list(part.flat) if part.dtype == object else []
-    elif isinstance(part, list | tuple):
-        inner = list(part)
-    else:
-        inner = list((part if isinstance(part, dict) else getattr(part, "__dict__", {})).values())
-    for each in inner:
-        yield from _objects_in(each, seen)
 
 
 def _trees_are_sound(part: Any) -> bool:

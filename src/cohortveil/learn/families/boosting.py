@@ -11,9 +11,11 @@ from cohortveil.data.cohort import Cohort
 from cohortveil.errors import import_extra
 from cohortveil.learn.families.onnx_graph import Graph, key_position, number_input
 from cohortveil.learn.families.trees import TreeEnsemble
-from cohortveil.learn.features.layout import MatrixLayout, QuantileTransform
+from cohortveil.learn.features.layout import MatrixLayout, QuantileTransform, Vocabulary
+from cohortveil.learn.features.pooling import common_keys
 from cohortveil.learn.model import Model, inputs_of
 from cohortveil.learn.recipe import BoostingRecipe, TreesRecipe
+from cohortveil.learn.sgd.plan import TrainingPlan
 from cohortveil.privacy.noise import Randomness
 from cohortveil.settings import Unit
 
@@ -21,8 +23,14 @@ _EARLY_STOPPING_FROM = 1_000
 _VALIDATION_SHARE = 0.1
 
 
-def fit(cohort: Cohort, recipe: TreesRecipe, unit: Unit, randomness: Randomness) -> Model:
-    layout = MatrixLayout.of(cohort)
+def fit(
+    cohort: Cohort,
+    recipe: TreesRecipe,
+    unit: Unit,
+    randomness: Randomness,
+    plan: TrainingPlan | None,
+) -> Model:
+    layout = MatrixLayout(parts=tuple(_pooled(cohort, it) for it in MatrixLayout.of(cohort).parts))
     matrix, labels = layout.ordinal(cohort), cohort.labels
     if labels.all() or not labels.any() or np.isnan(matrix).all():
         trees = TreeEnsemble.constant(math.log((labels.sum() + 0.5) / ((~labels).sum() + 0.5)))
@@ -32,6 +40,14 @@ def fit(cohort: Cohort, recipe: TreesRecipe, unit: Unit, randomness: Randomness)
     else:
         trees = from_xgboost(_fit_xgboost(matrix, labels, recipe, randomness))
     return Model(recipe, unit, inputs_of(cohort), layout, trees)
+
+
+def _pooled(cohort: Cohort, part: QuantileTransform | Vocabulary) -> QuantileTransform | Vocabulary:
+    if isinstance(part, QuantileTransform):
+        return part
+    common = common_keys(cohort, part.column, cohort.fields[part.column].keys)
+    keys = tuple(key for key in part.keys if key in common)
+    return Vocabulary(column=part.column, keys=keys, heights=(1.0,) * len(keys))
 
 
 def to_tensors(trees: TreeEnsemble) -> dict[str, Any]:

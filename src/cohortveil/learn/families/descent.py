@@ -16,6 +16,7 @@ from cohortveil.learn.sgd.calibration import Calibration, calibrate
 from cohortveil.learn.sgd.optimizer import Tuning
 from cohortveil.learn.sgd.plan import TrainingPlan, plan_training
 from cohortveil.learn.sgd.tuning import tune
+from cohortveil.privacy.guarantee import Guarantee
 from cohortveil.privacy.noise import Randomness
 from cohortveil.settings import Unit
 
@@ -24,10 +25,16 @@ Descend = Callable[[Examples, TrainingPlan, Tuning, Encoding], Any]
 
 
 def fit_by_descent(
-    cohort: Cohort, recipe: DescentRecipe, unit: Unit, randomness: Randomness, descend: Descend
+    cohort: Cohort,
+    recipe: DescentRecipe,
+    unit: Unit,
+    randomness: Randomness,
+    plan: TrainingPlan | None,
+    descend: Descend,
 ) -> Model:
-    plan, owners = plan_for(cohort, recipe, unit), _owners(cohort, unit)
-    encoding = learn_encoding(cohort, owners, plan.encoding, randomness)
+    plan, owners = plan or plan_for(cohort, recipe, unit, randomness), _owners(cohort, unit)
+    guarantee = guarantee_of(plan, cohort)
+    encoding = learn_encoding(cohort, owners, plan.units, plan.encoding, randomness)
     design, tuning = Design.of(encoding.layout, cohort), tune(recipe, plan, encoding)
     started = time.perf_counter()
     scorer = descend(Examples.grouped(design, cohort.labels, owners), plan, tuning, encoding)
@@ -35,7 +42,6 @@ def fit_by_descent(
     if plan.calibration or recipe.calibrate:
         logits = scorer.logits(design)
         calibration = calibrate(logits, cohort.labels, owners, plan, encoding, randomness)
-    guarantee = plan.guarantee() if recipe.private else None
     return Model(
         recipe,
         unit,
@@ -49,9 +55,20 @@ def fit_by_descent(
     )
 
 
-def plan_for(cohort: Cohort, recipe: DescentRecipe, unit: Unit) -> TrainingPlan:
+def plan_for(
+    cohort: Cohort,
+    recipe: DescentRecipe,
+    unit: Unit,
+    randomness: Randomness,
+    delta: float | None = None,
+) -> TrainingPlan:
     units = np.count_nonzero(np.bincount(_owners(cohort, unit)))
-    return plan_training(recipe, int(units), unit, len(cohort.inputs))
+    return plan_training(recipe, int(units), unit, len(cohort.inputs), randomness, delta)
+
+
+def guarantee_of(plan: TrainingPlan, cohort: Cohort) -> Guarantee | None:
+    guarantee, has_ids = plan.guarantee(), cohort.patient_column is not None
+    return guarantee and guarantee.model_copy(update={"by_patient_id": has_ids})
 
 
 def _owners(cohort: Cohort, unit: Unit) -> IntArray:

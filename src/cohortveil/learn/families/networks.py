@@ -20,13 +20,19 @@ from cohortveil.privacy.noise import Randomness
 from cohortveil.settings import Unit
 
 
-def fit(cohort: Cohort, recipe: DescentRecipe, unit: Unit, randomness: Randomness) -> Model:
+def fit(
+    cohort: Cohort,
+    recipe: DescentRecipe,
+    unit: Unit,
+    randomness: Randomness,
+    plan: TrainingPlan | None,
+) -> Model:
     def descend(examples: Examples, plan: TrainingPlan, tuning: Tuning, encoding: Encoding) -> Any:
         network = train_network(examples, recipe.layers, plan, tuning, randomness)
         shrinks = recipe.private and not recipe.layers and not recipe.hand_tuned
         return shrunk(network, plan, tuning, encoding) if shrinks else network
 
-    return fit_by_descent(cohort, recipe, unit, randomness, descend)
+    return fit_by_descent(cohort, recipe, unit, randomness, plan, descend)
 
 
 def to_tensors(network: Network) -> dict[str, Any]:

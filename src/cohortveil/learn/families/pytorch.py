@@ -1,15 +1,17 @@
 """Any PyTorch module under our sampler, clipping, noise and accounting.
 
-Opacus supplies each record's gradient, and nothing else. PyTorch loads only when it is used.
+A private module only ever sees one record at a time, and only a throwaway copy of it sees any. So
+it can't mix records, and what it stores of them is never saved. PyTorch loads only when it is used.
 """
 
 import copy
 import importlib
 import runpy
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ import numpy as np
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.data.cohort import Cohort
 from cohortveil.errors import InputError, import_extra
+from cohortveil.learn.contents import Search
 from cohortveil.learn.families.descent import fit_by_descent
 from cohortveil.learn.features.design import Block, Design, Examples
 from cohortveil.learn.features.layout import MatrixLayout
@@ -55,48 +58,69 @@ class TorchModel:
     def score(self, layout: MatrixLayout, cohort: Cohort) -> FloatArray:
         return self.logits(Design.of(layout, cohort))
 
+    def inspect(self, layout: MatrixLayout, members: Cohort, search: Search) -> None:
+        for array in self.state.values():
+            search.stores(array)
+        for piece, rows in enumerate(Design.of(layout, members).pieces(_ROWS_AT_ONCE)):
+            search.computes(rows.as_array(), piece * _ROWS_AT_ONCE)
+
     def logits(self, design: Design) -> FloatArray:
         torch = import_extra("torch", "torch")
         module = self.module(design.width)
         with torch.no_grad():
             pieces = [
-                module(torch.from_numpy(rows.as_array())).reshape(-1).numpy()
+                _for_each_record(module, _logit, torch.from_numpy(rows.as_array())).numpy()
                 for rows in design.pieces(_ROWS_AT_ONCE)
             ]
         return np.concatenate([np.empty(0), *pieces])
 
 
+def _logit(module: Any, record: Any) -> Any:
+    return module(record[None].clone()).reshape(())
+
+
+def _for_each_record(module: Any, function: Callable[..., Any], *columns: Any) -> Any:
+    """`vmap` is a loop that runs as one batch. What it can't express takes a real loop."""
+    torch = import_extra("torch", "torch")
+    with suppress(RuntimeError), warnings.catch_warnings(action="ignore"):
+        return torch.func.vmap(partial(function, copy.deepcopy(module)), randomness="different")(
+            *columns
+        )
+    return torch.stack(
+        [function(copy.deepcopy(module), *row) for row in zip(*columns, strict=True)]
+    )
+
+
 class TorchLearner:
     """Gradient sums from the device. Noise and updates stay in NumPy, on the CPU."""
 
-    def __init__(self, module: Any, examples: Examples, device: str, private: bool) -> None:
+    def __init__(self, module: Any, examples: Examples, device: str) -> None:
         self._torch = import_extra("torch", "torch")
-        self._device = device
-        self._examples = examples
+        self._device, self._examples = device, examples
         self._module = module.to(device).train()
-        self._trained = [tensor for tensor in module.parameters() if tensor.requires_grad]
-        if private:
-            opacus = import_extra("opacus", "torch")
-            self._module = opacus.GradSampleModule(module, loss_reduction="sum")
+        self._trained = {name: it for name, it in module.named_parameters() if it.requires_grad}
         self.units = examples.units
-        flat = self._torch.nn.utils.parameters_to_vector(self._trained)
+        flat = self._torch.nn.utils.parameters_to_vector(self._trained.values())
         self.parameters: FloatArray = flat.detach().cpu().numpy().copy()
 
     def load_parameters(self) -> None:
         flat = self._torch.tensor(self.parameters, device=self._device)
-        self._torch.nn.utils.vector_to_parameters(flat, self._trained)
+        self._torch.nn.utils.vector_to_parameters(flat, self._trained.values())
 
     def gradient_sum(self, batch: IntArray, clip: float | None) -> FloatArray:
         self.load_parameters()
-        total = self._torch.zeros(len(self.parameters), device=self._device)
+        total = np.zeros(len(self.parameters))
         at_once = _ROWS_AT_ONCE if clip is None else max(1, _GRADIENT_FLOATS // len(total))
         for block in self._examples.blocks(batch, at_once):
-            if clip is None:
-                total += self._flat("grad", block, 0, len(block.labels))
-            else:
-                total += self._clipped(block, clip, at_once)
-        summed: FloatArray = total.cpu().numpy()
-        return summed
+            summed = self._plain(block) if clip is None else self._clipped(block, clip, at_once)
+            total += summed.cpu().numpy()
+        return total
+
+    def _plain(self, block: Block) -> Any:
+        inputs, labels = self._tensors(block, 0, len(block.labels))
+        loss, trained = self._loss(self._module(inputs), labels), list(self._trained.values())
+        gradients = self._torch.autograd.grad(loss, trained, materialize_grads=True)
+        return self._torch.cat([gradient.flatten() for gradient in gradients])
 
     def _clipped(self, block: Block, clip: float, at_once: int) -> Any:
         """Each unit's gradient is summed before it is clipped, however many rows it has."""
@@ -104,34 +128,41 @@ class TorchLearner:
         owners = torch.tensor(np.repeat(np.arange(units), np.diff(starts)), device=self._device)
         sums = torch.zeros(units, len(self.parameters), device=self._device)
         for begin in range(0, len(owners), at_once):
-            end = begin + at_once
-            sums.index_add_(0, owners[begin:end], self._flat("grad_sample", block, begin, end))
+            records = self._tensors(block, begin, begin + at_once)
+            gradients = _for_each_record(self._module, self._record_gradient, *records)
+            sums.index_add_(0, owners[begin : begin + at_once], gradients)
         norms = torch.linalg.vector_norm(sums, dim=1, dtype=torch.float64).cpu().numpy()
         factors = clipping_factors(norms**2, np.zeros(units), np.arange(units + 1), clip)
         return torch.tensor(factors, device=self._device) @ sums.nan_to_num_(0, 0, 0)
 
-    def _flat(self, attribute: str, block: Block, begin: int, end: int) -> Any:
-        """Backpropagate these rows. A parameter that the module didn't use gets zeros."""
+    def _record_gradient(self, module: Any, record: Any, label: Any) -> Any:
         torch = self._torch
-        inputs = torch.from_numpy(block.rows.as_array(begin, end)).to(self._device)
-        labels = torch.from_numpy(block.labels[begin:end]).to(self._device)
-        leading = (len(labels),) if attribute == "grad_sample" else ()
-        self._module.zero_grad(set_to_none=True)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Full backward hook is firing")
-            torch.nn.functional.binary_cross_entropy_with_logits(
-                self._module(inputs).reshape(-1), labels, reduction="sum"
-            ).backward()
-        pieces = [
-            tensor.new_zeros((*leading, tensor.numel()))
-            if getattr(tensor, attribute) is None
-            else getattr(tensor, attribute).reshape(*leading, tensor.numel())
-            for tensor in self._trained
-        ]
-        return torch.cat(pieces, dim=-1)
+
+        def loss(weights: dict[str, Any]) -> Any:
+            buffers = {name: it.clone() for name, it in module.named_buffers()}
+            logit = torch.func.functional_call(module, (weights, buffers), record[None].clone())
+            return self._loss(logit, label[None])
+
+        own = dict(module.named_parameters())
+        gradients = torch.func.grad(loss)({name: own[name].detach() for name in self._trained})
+        return torch.cat([gradient.flatten() for gradient in gradients.values()]).detach()
+
+    def _loss(self, logits: Any, labels: Any) -> Any:
+        log_loss = self._torch.nn.functional.binary_cross_entropy_with_logits
+        return log_loss(logits.reshape(-1), labels, reduction="sum")
+
+    def _tensors(self, block: Block, begin: int, end: int) -> list[Any]:
+        arrays = block.rows.as_array(begin, end), block.labels[begin:end]
+        return [self._torch.from_numpy(array).to(self._device) for array in arrays]
 
 
-def fit(cohort: Cohort, recipe: TorchRecipe, unit: Unit, randomness: Randomness) -> Model:
+def fit(
+    cohort: Cohort,
+    recipe: TorchRecipe,
+    unit: Unit,
+    randomness: Randomness,
+    plan: TrainingPlan | None,
+) -> Model:
     def descend(examples: Examples, plan: TrainingPlan, tuning: Tuning, _: object) -> TorchModel:
         device, width = recipe.device or "cpu", examples.design.width
         with _own_generator(device, randomness.public_seed()):
@@ -139,13 +170,13 @@ def fit(cohort: Cohort, recipe: TorchRecipe, unit: Unit, randomness: Randomness)
             _refuse_unsuitable(module, width, recipe.private)
             if recipe.module is None:
                 module[-1].bias.data.fill_(tuning.first_logit)
-            learner = TorchLearner(module, examples, device, recipe.private)
+            learner = TorchLearner(module, examples, device)
             plan.descend(learner, tuning, randomness)
             learner.load_parameters()
         state = {name: tensor.cpu().numpy().copy() for name, tensor in module.state_dict().items()}
         return TorchModel(recipe, state)
 
-    return fit_by_descent(cohort, recipe, unit, randomness, descend)
+    return fit_by_descent(cohort, recipe, unit, randomness, plan, descend)
 
 
 def to_tensors(model: TorchModel) -> dict[str, Any]:
@@ -160,13 +191,16 @@ def from_tensors(recipe: TorchRecipe, layout: MatrixLayout, tensors: dict[str, A
 def _own_generator(device: str, seed: int) -> Iterator[None]:
     """Seed initialization and dropout, and leave the caller's generators as they were."""
     torch = import_extra("torch", "torch")
-    gpus = [torch.device(device).index or 0] if device != "cpu" else []
-    if gpus and gpus[0] >= torch.cuda.device_count():
-        raise InputError(f"PyTorch finds no CUDA GPU for device = '{device}'.")
+    gpus, index = [], torch.device(device).index
+    if device != "cpu":
+        if (index or 0) >= torch.cuda.device_count():
+            raise InputError(f"PyTorch finds no CUDA GPU for device = '{device}'.")
+        gpus = [torch.cuda.current_device() if index is None else index]
     with torch.random.fork_rng(devices=gpus):
         torch.default_generator.manual_seed(seed)
         for gpu in gpus:
-            torch.cuda.default_generators[gpu].manual_seed(seed)
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(seed)
         yield
 
 
@@ -195,45 +229,33 @@ def _factory(name: str) -> Any:
 
 
 def _refuse_unsuitable(module: Any, inputs: int, private: bool) -> None:
-    """Say all that is wrong at once. Only made-up inputs are used, so this costs no privacy."""
+    """Only made-up inputs are used, so this costs no privacy."""
     torch = import_extra("torch", "torch")
-    probe, problems = torch.randn(4, inputs), []
+    probe = torch.randn(4, inputs)
     with torch.no_grad():
         try:
-            logits = module.eval()(probe)
+            logits = module.eval()(probe.clone())
         except RuntimeError as error:
             raise InputError(f"The module cannot take {inputs} inputs: {error}") from error
         if logits.shape not in ((4,), (4, 1)):
             raise InputError("The module must return one logit for each record.")
         if not any(tensor.requires_grad for tensor in module.parameters()):
             raise InputError("The module has no parameters to train.")
-        if not private:
-            return
-        # A last layer that starts at zero would hide what lies below it.
-        stirred = copy.deepcopy(module)
-        for tensor in stirred.parameters():
-            tensor.add_(torch.randn_like(tensor), alpha=0.1)
-        before = {name: tensor.clone() for name, tensor in stirred.state_dict().items()}
-        if any(_mixes_records(stirred.train(mode), probe) for mode in (False, True)):
-            problems.append("a record's output depends on the other records of its batch")
-        if any(not at.equal(before[name]) for name, at in stirred.state_dict().items()):
-            problems.append("it stores statistics of its inputs")
-    opacus = import_extra("opacus.validators", "torch")
-    problems += [str(error) for error in opacus.ModuleValidator.validate(module.train())]
-    if problems:
-        raise InputError(f"The module cannot be trained privately: {'; '.join(problems)}")
+        if private and _needs_its_batch(module, probe):
+            raise InputError(
+                "The module cannot be trained privately: a record's output depends on the other "
+                "records of its batch, or on their statistics, and it would only ever see one."
+            )
 
 
-def _mixes_records(module: Any, probe: Any) -> bool:
-    """Each record in turn is changed, since a recurrence reaches only those that follow it."""
+def _needs_its_batch(module: Any, probe: Any) -> bool:
+    """Such a module would be private too, but would not compute what its author meant."""
     torch = import_extra("torch", "torch")
-
-    def answers(inputs: Any) -> Any:
-        with torch.random.fork_rng(devices=[]):
-            return module(inputs.clone())
-
-    usual = answers(probe)
-    return not all(
-        answers(probe.where(kept[:, None], 3 * probe + 1))[kept].allclose(usual[kept], atol=1e-6)
-        for kept in ~torch.eye(len(probe), dtype=torch.bool)
-    )
+    if any(isinstance(it, torch.nn.modules.batchnorm._BatchNorm) for it in module.modules()):
+        return True
+    # A last layer that starts at zero would hide what lies below it.
+    stirred = copy.deepcopy(module)
+    for tensor in stirred.parameters():
+        tensor.add_(torch.randn_like(tensor), alpha=0.1)
+    alone = _for_each_record(stirred, _logit, probe)
+    return not alone.allclose(stirred(probe.clone()).reshape(-1), rtol=1e-3, atol=1e-4)

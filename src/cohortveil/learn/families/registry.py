@@ -8,12 +8,22 @@ from cohortveil.learn.families import boosting, networks, pytorch
 from cohortveil.learn.families.onnx_graph import Graph
 from cohortveil.learn.features.layout import MatrixLayout
 from cohortveil.learn.model import Model, Scorer
+from cohortveil.learn.sgd.plan import TrainingPlan
 from cohortveil.privacy.noise import Randomness
 from cohortveil.settings import Unit
 
 
 class Family(Protocol):
-    def fit(self, cohort: Cohort, recipe: Any, unit: Unit, randomness: Randomness) -> Model: ...
+    def fit(
+        self,
+        cohort: Cohort,
+        recipe: Any,
+        unit: Unit,
+        randomness: Randomness,
+        plan: TrainingPlan | None,
+    ) -> Model:
+        """`plan` is that of a private recipe, if it was made in advance."""
+
     def to_tensors(self, scorer: Any, /) -> dict[str, Any]: ...
     def from_tensors(self, recipe: Any, layout: MatrixLayout, tensors: dict[str, Any]) -> Scorer:
         """Raises a ValueError if they don't fit the layout."""

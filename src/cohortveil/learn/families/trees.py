@@ -1,16 +1,17 @@
 """Boosted trees as plain arrays, which score quickly and can be saved without pickle."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.data.cohort import Cohort
 from cohortveil.kernels import kernel
+from cohortveil.learn.contents import Search
 from cohortveil.learn.features.layout import MatrixLayout
 
-_ROWS_AT_ONCE = 64
+_ROWS_AT_ONCE, _TREES_AT_ONCE = 64, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,13 +97,32 @@ class TreeEnsemble:
     def score(self, layout: MatrixLayout, cohort: Cohort) -> FloatArray:
         return self.logits(layout.ordinal(cohort))
 
+    def inspect(self, layout: MatrixLayout, members: Cohort, search: Search) -> None:
+        matrix, nodes = layout.ordinal(members), np.arange(len(self.values), dtype=np.float64)
+        for first in range(0, len(self.roots), _TREES_AT_ONCE):
+            some = slice(first, first + _TREES_AT_ONCE)
+            trees = replace(self, roots=self.roots[some], depths=self.depths[some], values=nodes)
+            for leaves in trees._sums(matrix, len(trees.roots))[trees.depths > 0]:
+                search.splits(leaves.astype(np.int64))
+
     def logits(self, matrix: FloatArray) -> FloatArray:
+        return np.asarray(self._sums(matrix, 1)[0])
+
+    def _sums(self, matrix: FloatArray, outputs: int) -> FloatArray:
+        """Tree `i` adds its leaves to output `i % outputs`."""
         # Each feature appears twice, with blanks below and above every threshold, so that a step
         # down a tree is one comparison and no branch.
         columns = (2 * self.features + self.blank_goes_right).astype(np.uint32)
         thresholds = np.minimum(self.thresholds, np.finfo(np.float32).max)
         return _walk(
-            matrix, self.roots, self.depths, columns, thresholds, self.children, self.values
+            matrix,
+            self.roots,
+            self.depths,
+            columns,
+            thresholds,
+            self.children,
+            self.values,
+            outputs,
         )
 
 
@@ -115,9 +135,10 @@ def _walk(
     thresholds: FloatArray,
     children: IntArray,
     values: FloatArray,
+    outputs: int,
 ) -> FloatArray:
     """Many records go down a tree side by side, so that none waits for another's memory."""
-    logits = np.zeros(len(matrix))
+    logits = np.zeros((outputs, len(matrix)))
     block = np.zeros((_ROWS_AT_ONCE, 2 * max(1, matrix.shape[1])), np.float32)
     nodes = np.empty(_ROWS_AT_ONCE, np.uint32)
     for start in range(0, len(matrix), _ROWS_AT_ONCE):
@@ -135,6 +156,7 @@ def _walk(
                     node = nodes[row]
                     goes_right = block[row, columns[node]] > thresholds[node]
                     nodes[row] = children[node, np.uint32(goes_right)]
+            sums = logits[tree % outputs]
             for row in range(count):
-                logits[start + row] += values[nodes[row]]
+                sums[start + row] += values[nodes[row]]
     return logits

@@ -9,16 +9,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 from scipy import special
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.data.cohort import Cohort
 from cohortveil.data.field import Field
 from cohortveil.data.levels import category_keys, code_groupings, numbers_of
-from cohortveil.data.parse.values import Conventions, canonical
-from cohortveil.data.spelling import as_text, keys_of
 from cohortveil.learn.features.layout import MatrixLayout, QuantileTransform, Vocabulary
+from cohortveil.learn.features.pooling import common_keys, declared_keys
 from cohortveil.privacy.contributions import ContributionBound, Contributions, Tally
 from cohortveil.privacy.histograms import Distribution, NoisyHistograms
 from cohortveil.privacy.mechanisms import Mechanism
@@ -55,9 +53,13 @@ class Encoding:
 
 
 def learn_encoding(
-    cohort: Cohort, owners: IntArray, mechanism: Mechanism | None, randomness: Randomness
+    cohort: Cohort,
+    owners: IntArray,
+    units: int,
+    mechanism: Mechanism | None,
+    randomness: Randomness,
 ) -> Encoding:
-    """Spend `mechanism` on an encoding, or with None count exactly."""
+    """Spend `mechanism` on an encoding, or with None count exactly. `units` is paid for."""
     sample = Contributions.drawn(owners, _BOUND, randomness)
     noise, delta = (mechanism.noise, mechanism.threshold_delta) if mechanism else (0.0, 0.0)
     numbers = {name: numbers_of(cohort.fields[name]) for name in cohort.inputs}
@@ -66,7 +68,7 @@ def learn_encoding(
         for name in cohort.inputs
         if numbers[name] is None
     }
-    vocabularies, units = sum(map(len, groupings.values())), len(sample.sizes)
+    vocabularies = sum(map(len, groupings.values()))
     scarce = noise * math.sqrt(len(numbers)) / units > _SCARCE
     levels = _LEVEL_WEIGHTS[: None if not noise else 3 if scarce else 4]
     weight = _VOCABULARY_WEIGHT * vocabularies + sum(levels) * (len(numbers) - len(groupings))
@@ -79,7 +81,11 @@ def learn_encoding(
         field, codes = cohort.fields[name], cohort.codes(name)
         if values is None:
             for grouping in groupings[name]:
-                tally = sample.tally(category_keys(field, grouping), codes)
+                keys = category_keys(field, grouping)
+                tally = sample.tally(keys, codes)
+                if not noise:
+                    common = common_keys(cohort, name, keys)
+                    tally = {key: count for key, count in tally.items() if key in common}
                 named = _named(field, grouping, tally, histograms, delta / vocabularies)
                 vocabulary, its_shares = _vocabulary(name, grouping, named, units, bool(noise))
                 parts.append(vocabulary)
@@ -97,7 +103,7 @@ def learn_encoding(
         MatrixLayout(parts=tuple(parts)),
         tuple(shares),
         energy,
-        _positive_rate(cohort.labels[sample.firsts], histograms, summary_weight),
+        _positive_rate(cohort.labels[sample.firsts], units, histograms, summary_weight),
         *_records_per_unit(sample.sizes, histograms, summary_weight),
     )
 
@@ -110,11 +116,8 @@ def _groupings(field: Field, private: bool) -> tuple[str | None, ...]:
 def _named(
     field: Field, grouping: str | None, tally: Tally, histograms: NoisyHistograms, delta: float
 ) -> Tally:
-    if field.column.values and grouping is None and field.level is None:
-        written = as_text(pl.Series(field.column.values))
-        labels = canonical(written, field.column.type, Conventions()).fill_null(written)
-        declared = [*keys_of(labels), None]
-        return histograms.declared(tally, list(dict.fromkeys(declared)), _VOCABULARY_WEIGHT)
+    if grouping is None and (declared := declared_keys(field)):
+        return histograms.declared(tally, declared, _VOCABULARY_WEIGHT)
     return histograms.frequent(tally, _BOUND, delta, _VOCABULARY_WEIGHT)
 
 
@@ -198,11 +201,13 @@ def _shapes(
         yield _BEND_SCALE / math.sqrt(2) * (square - scores * mean(scores**3) / mean(scores**2))
 
 
-def _positive_rate(labels: BoolArray, histograms: NoisyHistograms, weight: float) -> float:
+def _positive_rate(
+    labels: BoolArray, units: int, histograms: NoisyHistograms, weight: float
+) -> float:
     negatives, positives = histograms.noisy(np.bincount(labels, minlength=2), weight)
     doubt = 1 + histograms.deviation(weight) / 2
-    positives = np.clip((len(labels) + positives - negatives) / 2, 0, len(labels))
-    return float((positives + doubt) / (len(labels) + 2 * doubt))
+    positives = np.clip((units + positives - negatives) / 2, 0, units)
+    return float((positives + doubt) / (units + 2 * doubt))
 
 
 def _records_per_unit(

@@ -9,7 +9,7 @@ from scipy import sparse, special
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.learn.features.design import Design, Examples
 from cohortveil.learn.features.encoding import Encoding
-from cohortveil.learn.sgd.network import NetworkLearner
+from cohortveil.learn.sgd.linear import LinearLearner
 from cohortveil.learn.sgd.optimizer import Tuning
 from cohortveil.learn.sgd.plan import TrainingPlan
 from cohortveil.privacy.contributions import ContributionBound, Contributions
@@ -55,7 +55,7 @@ def calibrate(
     centre, spread, variance = _outline(logits[rows], histograms, encoding)
     scale = spread / _FEATURE_SPREAD
     design = Design((logits[:, None] - centre) / scale, sparse.csr_array((len(logits), 0)))
-    learner = NetworkLearner(Examples.grouped(design, labels, owners), (), randomness)
+    learner = LinearLearner(Examples.grouped(design, labels, owners))
     unchanged = np.array([scale, centre])
     learner.parameters[:] = unchanged
 

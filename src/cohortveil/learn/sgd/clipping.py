@@ -141,10 +141,6 @@ def add_sparse_unit_squares(
         total = np.float32(0)
         for entry in range(row_starts[begin], row_starts[end]):
             column = columns[entry]
-            if width == 1:
-                total += scratch[column, 0] * scratch[column, 0]
-                scratch[column, 0] = 0
-                continue
             for output in range(width):
                 total += scratch[column, output] * scratch[column, output]
                 scratch[column, output] = 0
@@ -168,7 +164,8 @@ def clipping_factors(
             norm += math.sqrt(record_squares[row])
         finite = math.isfinite(norm + unit_squares[unit])
         if end - begin > 1:
-            norm = max(math.sqrt(abs(unit_squares[unit])), norm / _LARGEST_CANCELLATION)
+            rounding = (end - begin) * 2.0**-23 * norm  # the most that two float32 sums can err
+            norm = max(math.sqrt(abs(unit_squares[unit])) + rounding, norm / _LARGEST_CANCELLATION)
         factor = clip / max(clip, norm * _ROUNDING_MARGIN) if finite else 0.0
         for row in range(begin, end):
             factors[row] = factor

@@ -9,15 +9,17 @@ import numpy as np
 
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.data.cohort import Cohort
+from cohortveil.learn.contents import Search
 from cohortveil.learn.features.design import Block, Design, DesignRows, Examples
 from cohortveil.learn.features.layout import MatrixLayout
 from cohortveil.learn.sgd import clipping
+from cohortveil.learn.sgd.linear import LinearLearner
 from cohortveil.learn.sgd.optimizer import Tuning
 from cohortveil.learn.sgd.plan import TrainingPlan
 from cohortveil.learn.sgd.products import add_sparse_gradient, add_sparse_product
 from cohortveil.privacy.noise import Randomness
 
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE, _LONGEST_UNIT = 4096, 256
 
 
 class Layer(NamedTuple):
@@ -38,6 +40,9 @@ class Network:
 
     def score(self, layout: MatrixLayout, cohort: Cohort) -> FloatArray:
         return self.logits(Design.of(layout, cohort))
+
+    def inspect(self, layout: MatrixLayout, members: Cohort, search: Search) -> None:
+        """Weights are sums of gradients, and hold no row."""
 
     def forward(self, rows: DesignRows) -> tuple[list[FloatArray], FloatArray]:
         """Each layer's dense inputs, and the logits as a column."""
@@ -61,26 +66,36 @@ class NetworkLearner:
         shapes = list(itertools.pairwise([design.width, *hidden, 1]))
         self.units = examples.units
         self.parameters = np.zeros(sum((i + 1) * o for i, o in shapes), np.float32)
-        self.network = Network(_layers_in(self.parameters, shapes))
+        self.network = network_in(self.parameters, design.width, hidden)
         self._examples = examples
+        self._has_long_units = np.diff(examples.starts).max(initial=0) > _LONGEST_UNIT
         self._gradient = np.zeros_like(self.parameters)
-        self._layer_gradients = _layers_in(self._gradient, shapes)
+        self._layer_gradients = network_in(self._gradient, design.width, hidden).layers
         self._scratch = np.zeros((design.sparse.shape[1], shapes[0][1]), np.float32)
         self._ones = np.ones(len(design), np.float32)
-        if hidden:
-            for weights, _ in self.network.layers:
-                uniform = randomness.uniform(weights.size).reshape(weights.shape)
-                weights[:] = (2 * uniform - 1) * np.sqrt(6 / sum(weights.shape))
+        for weights, _ in self.network.layers:
+            uniform = randomness.uniform(weights.size).reshape(weights.shape)
+            weights[:] = (2 * uniform - 1) * np.sqrt(6 / sum(weights.shape))
 
     def gradient_sum(self, batch: IntArray, clip: float | None) -> FloatArray:
         """Blocks stay in the cache, and adding them in float64 keeps rounding far below `clip`."""
         total: FloatArray | float = 0.0
+        if self._has_long_units and clip is not None:
+            is_long = np.diff(self._examples.starts)[batch] > _LONGEST_UNIT
+            total = sum((self._clipped_alone(unit, clip) for unit in batch[is_long]), total)
+            batch = batch[~is_long]
         for block in self._examples.blocks(batch, _ROWS_AT_ONCE):
-            if len(block.starts) - 1 == len(batch):
+            if len(block.starts) - 1 == len(batch) and isinstance(total, float):
                 return self._block_sum(block, clip)
             total = np.add(total, self._block_sum(block, clip), dtype=np.float64)
-        self._gradient[:] = total
-        return self._gradient
+        return total + np.zeros(len(self.parameters))
+
+    def _clipped_alone(self, unit: int, clip: float) -> FloatArray:
+        """Over many records, float32 sums drift from their norms. So clip the sum itself."""
+        (block,) = self._examples.blocks(np.array([unit]), _ROWS_AT_ONCE)
+        own = self._block_sum(block, None).astype(np.float64)
+        norm = np.linalg.norm(own) * (1 + 1e-9)
+        return own * clip / max(clip, norm) if np.isfinite(norm) else np.zeros_like(own)
 
     def _block_sum(self, block: Block, clip: float | None) -> FloatArray:
         inputs, logits = self.network.forward(block.rows)
@@ -131,16 +146,16 @@ def train_network(
     tuning: Tuning,
     randomness: Randomness,
 ) -> Network:
-    learner = NetworkLearner(examples, hidden, randomness)
-    learner.network.layers[-1].bias[:] = tuning.first_logit
+    learner = NetworkLearner(examples, hidden, randomness) if hidden else LinearLearner(examples)
+    learner.parameters[-1] = tuning.first_logit
     plan.descend(learner, tuning, randomness)
-    return learner.network
+    return network_in(learner.parameters, examples.design.width, hidden)
 
 
-def _layers_in(flat: FloatArray, shapes: Sequence[tuple[int, int]]) -> tuple[Layer, ...]:
-    """Layers that are views of one flat array."""
+def network_in(flat: FloatArray, width: int, hidden: Sequence[int]) -> Network:
+    """Its layers are views of one flat array."""
     layers = []
-    for inputs, outputs in shapes:
+    for inputs, outputs in itertools.pairwise([width, *hidden, 1]):
         weights, bias, flat = np.split(flat, [inputs * outputs, (inputs + 1) * outputs])
         layers.append(Layer(weights.reshape(inputs, outputs), bias))
-    return tuple(layers)
+    return Network(tuple(layers))

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -13,14 +13,21 @@ from cohortveil.errors import InputError
 from cohortveil.learn.recipe import DescentRecipe
 from cohortveil.learn.sgd.optimizer import Optimizer, Tuning
 from cohortveil.privacy.guarantee import Guarantee
-from cohortveil.privacy.mechanisms import Gaussian, Mechanism, SampledGaussian, ThresholdedGaussian
-from cohortveil.privacy.noise import Randomness
+from cohortveil.privacy.histograms import NoisyHistograms
+from cohortveil.privacy.mechanisms import (
+    Gaussian,
+    Mechanism,
+    Mechanisms,
+    SampledGaussian,
+    ThresholdedGaussian,
+)
+from cohortveil.privacy.noise import SMALLEST_DELTA, Randomness
 from cohortveil.settings import Accountant, Unit
 
-FIXED_ENCODING_NOISE = 8.0
-FIXED_CALIBRATION_NOISE = 16.0
+FIXED_COUNT_NOISE, FIXED_ENCODING_NOISE, FIXED_CALIBRATION_NOISE = 32.0, 8.0, 16.0
 """What a recipe that gives `noise` spends beside DP-SGD: together, epsilon 0.5 at delta 1e-5."""
 
+_COUNT_SHARE = 0.01
 _THRESHOLD_SHARE_OF_DELTA = 0.05
 _DRAWS_PER_BLOCK = 1 << 15
 _COVERS = (
@@ -29,7 +36,6 @@ _COVERS = (
     "The calibration of its risks.",
 )
 _EXCLUDES = (
-    "The number of training units, which is public.",
     "Settings chosen by looking at the same data, including declared ranges, values and "
     "hierarchy files.",
     "Reports, audit figures, released tables and other models made from the same data.",
@@ -52,7 +58,7 @@ class Learner(Protocol):
 
 @dataclass(frozen=True)
 class TrainingPlan:
-    """All that decides a model's privacy. It depends on the data through `units` alone."""
+    """All that decides a model's privacy. It depends on the data through `count` alone."""
 
     unit: Unit
     units: int
@@ -63,6 +69,7 @@ class TrainingPlan:
     """None for a plain model."""
     accountant: Accountant = "pld"
     orders: tuple[float, ...] | None = None
+    count: Mechanism | None = None
     encoding: Mechanism | None = None
     calibration: Mechanism | None = None
 
@@ -70,25 +77,38 @@ class TrainingPlan:
     def expected_batch(self) -> float:
         return self.sampling_rate * self.units
 
-    def guarantee(self) -> Guarantee:
-        from cohortveil.privacy.accounting import spent_epsilon
-
-        if self.delta is None:
-            raise ValueError("A plain model has no guarantee.")
+    @property
+    def mechanisms(self) -> Mechanisms:
         sgd = SampledGaussian(
             name="dp-sgd", noise=self.noise, sampling_rate=self.sampling_rate, steps=self.steps
         )
-        mechanisms = tuple(part for part in (self.encoding, sgd, self.calibration) if part)
+        return tuple(part for part in (self.count, self.encoding, sgd, self.calibration) if part)
+
+    def epsilon(self) -> float:
+        from cohortveil.privacy.accounting import spent_epsilon
+
+        return spent_epsilon(self.mechanisms, self.delta or 0, self.accountant, self.orders)
+
+    def guarantee(self) -> Guarantee | None:
+        if self.delta is None:
+            return None
+        if self.delta < SMALLEST_DELTA:
+            raise InputError(
+                f"delta must be at least {SMALLEST_DELTA:g}. A smaller one would rest on noise "
+                "beyond 9.4 standard deviations, where the generator's noise ends."
+            )
+        counted = ("The number of training units, which is counted with noise.",)
+        declared = ("The number of training units, which the study declares to be public.",)
         return Guarantee(
-            epsilon=spent_epsilon(mechanisms, self.delta, self.accountant, self.orders),
+            epsilon=self.epsilon(),
             delta=self.delta,
             unit=self.unit,
             units=self.units,
             accountant=self.accountant,
             orders=self.orders,
-            mechanisms=mechanisms,
-            covers=_COVERS,
-            excludes=_EXCLUDES,
+            mechanisms=self.mechanisms,
+            covers=_COVERS + (counted if self.count else ()),
+            excludes=_EXCLUDES + (() if self.count else declared),
         )
 
     def descend(self, learner: Learner, tuning: Tuning, randomness: Randomness) -> None:
@@ -127,15 +147,43 @@ class TrainingPlan:
             heads = heads[count:]
 
 
-@functools.lru_cache(maxsize=64)
-def plan_training(recipe: DescentRecipe, units: int, unit: Unit, inputs: int = 1) -> TrainingPlan:
-    """The plan for `units` patients or records with `inputs` columns: both are public."""
-    batch_size, epochs = _batching(recipe, units)
-    rate, steps = sampling(units, batch_size, epochs)
+def plan_training(
+    recipe: DescentRecipe,
+    units: int,
+    unit: Unit,
+    inputs: int,
+    randomness: Randomness,
+    ledger_delta: float | None = None,
+) -> TrainingPlan:
+    """Count the units with noise, and derive everything else from that count alone."""
     if not recipe.private:
-        return TrainingPlan(unit, units, rate, steps)
-    delta = recipe.delta or default_delta(units)
-    if problem := delta_problem(delta, units):
+        return TrainingPlan(unit, units, *sampling(units, *_batching(recipe, units)))
+    if recipe.public_count:
+        return _private_plan(recipe, recipe.public_count, unit, inputs, None, ledger_delta)
+    noise = FIXED_COUNT_NOISE
+    if recipe.epsilon:
+        delta = recipe.delta or ledger_delta or default_delta(1)
+        noise = _whole_noise(recipe, recipe.epsilon, delta) / math.sqrt(_COUNT_SHARE)
+    (noisy,) = NoisyHistograms(noise, 1, randomness).noisy(np.array([units]))
+    # A count below its own noise says nothing. Three digits let a study's runs share their plans.
+    units = math.ceil(float(f"{max(noisy, noise):.3g}"))
+    return _private_plan(
+        recipe, units, unit, inputs, Gaussian(name="count", noise=noise), ledger_delta
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _private_plan(
+    recipe: DescentRecipe,
+    units: int,
+    unit: Unit,
+    inputs: int,
+    count: Mechanism | None,
+    ledger_delta: float | None,
+) -> TrainingPlan:
+    rate, steps = sampling(units, *_batching(recipe, units))
+    delta = recipe.delta or ledger_delta or default_delta(units)
+    if recipe.delta and (problem := delta_problem(delta, units)):
         raise InputError(problem)
     encoding_noise, calibration_noise = _side_noise(recipe, delta, units, inputs)
     encoding = ThresholdedGaussian(
@@ -144,11 +192,11 @@ def plan_training(recipe: DescentRecipe, units: int, unit: Unit, inputs: int = 1
     calibration = None
     if recipe.calibrate is not False:
         calibration = Gaussian(name="calibration", noise=calibration_noise)
-    noise = sgd_noise(recipe, delta, rate, steps, encoding, calibration)
-    accountant = recipe.accountant or "pld"
-    return TrainingPlan(
-        unit, units, rate, steps, noise, delta, accountant, recipe.orders, encoding, calibration
-    )
+    plan = TrainingPlan(
+        unit, units, rate, steps, 0.0, delta, recipe.accountant or "pld", recipe.orders,
+        count, encoding, calibration,
+    )  # fmt: skip
+    return replace(plan, noise=recipe.noise or least_sgd_noise(plan, recipe.epsilon or 0))
 
 
 def sampling(units: int, batch_size: int, epochs: int) -> tuple[float, int]:
@@ -164,37 +212,19 @@ def delta_problem(delta: float, units: int) -> str | None:
     if delta < 1 / units:
         return None
     return (
-        f"delta = {delta:g} is not below 1 / {units:,}, one over the number protected. "
+        f"delta = {delta:g} is not below 1 / {units:,}, one over about the number protected. "
         f"Such a guarantee allows publishing someone's records outright."
     )
 
 
-def sgd_noise(
-    recipe: DescentRecipe,
-    delta: float,
-    rate: float,
-    steps: int,
-    before: Mechanism | None = None,
-    after: Mechanism | None = None,
-) -> float:
-    """The recipe's noise, or the least at which all mechanisms together meet its epsilon."""
+def least_sgd_noise(plan: TrainingPlan, epsilon: float) -> float:
+    """The least noise at which all of a plan's mechanisms together meet this epsilon."""
     from cohortveil.privacy import accounting
 
-    if recipe.noise is not None:
-        return recipe.noise
-    assert recipe.epsilon is not None
-
-    def epsilon_at(noise: float) -> float:
-        sgd = SampledGaussian(name="dp-sgd", noise=noise, sampling_rate=rate, steps=steps)
-        mechanisms = tuple(part for part in (before, sgd, after) if part)
-        return accounting.spent_epsilon(
-            mechanisms, delta, recipe.accountant or "pld", recipe.orders
-        )
-
-    precision = accounting.single_noise(recipe.epsilon, delta) ** -2
-    left = precision - sum(part.noise**-2 for part in (before, after) if part)
-    guess = accounting.guessed_noise(left**-0.5, rate, steps)
-    return accounting.least_noise(epsilon_at, recipe.epsilon, guess)
+    precision = accounting.single_noise(epsilon, plan.delta or 0) ** -2
+    left = precision - sum(part.noise**-2 for part in plan.mechanisms if part.name != "dp-sgd")
+    guess = accounting.guessed_noise(left**-0.5, plan.sampling_rate, plan.steps)
+    return accounting.least_noise(lambda it: replace(plan, noise=it).epsilon(), epsilon, guess)
 
 
 def _batching(recipe: DescentRecipe, units: int) -> tuple[int, int]:
@@ -220,18 +250,22 @@ def _side_noise(
     Gaussian mechanisms add up in 1 / noise², so that is what is shared out. Both take more of it
     where the noise is large beside the cohort, since training is of no use without them.
     """
-    from cohortveil.privacy import accounting
-
     if recipe.epsilon is None:
         return FIXED_ENCODING_NOISE, FIXED_CALIBRATION_NOISE
 
-    def epsilon_at(noise: float) -> float:
-        single = Gaussian(name="encoding", noise=noise)
-        return accounting.spent_epsilon((single,), delta, recipe.accountant or "pld", recipe.orders)
-
-    exact = accounting.single_noise(recipe.epsilon, delta)
-    whole = accounting.least_noise(epsilon_at, recipe.epsilon, exact)
+    whole = _whole_noise(recipe, recipe.epsilon, delta)
     scarcity = whole / units
     encoding_share = min(max(6 * math.sqrt(scarcity * math.sqrt(inputs)), 0.05), 0.35)
     calibration_share = min(max(2.5 * math.sqrt(scarcity), 0.02), 0.1)
     return whole / math.sqrt(encoding_share), whole / math.sqrt(calibration_share)
+
+
+def _whole_noise(recipe: DescentRecipe, epsilon: float, delta: float) -> float:
+    """The noise of one Gaussian mechanism that spends the whole budget."""
+    from cohortveil.privacy import accounting
+
+    def epsilon_at(noise: float) -> float:
+        single = Gaussian(name="whole", noise=noise)
+        return accounting.spent_epsilon((single,), delta, recipe.accountant or "pld", recipe.orders)
+
+    return accounting.least_noise(epsilon_at, epsilon, accounting.single_noise(epsilon, delta))

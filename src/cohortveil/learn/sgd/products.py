@@ -27,8 +27,5 @@ def add_sparse_gradient(
 
 @kernel(fastmath={"contract"}, forceinline=True)
 def _add_row(total: FloatArray, row: int, scale: float, matrix: FloatArray, other: int) -> None:
-    if total.shape[1] == 1:  # a linear model, for which a loop costs more than its body
-        total[row, 0] += scale * matrix[other, 0]
-        return
     for column in range(total.shape[1]):
         total[row, column] += scale * matrix[other, column]

@@ -27,6 +27,8 @@ _CONTROLS = {
     "memorizing_control": "Control that memorizes",
     "null_control": "Control with random membership",
     "model_free": "Without the model",
+    "model_free_within_outcome": "The same, within outcome",
+    "shift_control": "Model of other members",
 }
 
 
@@ -36,6 +38,17 @@ def model_tables(document: Document) -> list[Table]:
         *_utility(document.of_analysis("utility"), document),
         *_privacy(document.of_analysis("privacy")),
         *_membership(membership),
+        pivot(
+            "What the model holds",
+            "Members' rows, and categories or leaves of 1 to 10 patients.",
+            document.of_analysis("contents"),
+            _MODEL,
+            {
+                "Rows": figure("stored_rows"),
+                "Categories": figure("rare_categories"),
+                "Leaves": figure("small_leaves"),
+            },
+        ),
         *_screen(membership.where(method="screen")),
         *_extraction(document.of_analysis("extraction")),
         _attribute(document.of_analysis("attribute")),
@@ -112,12 +125,14 @@ def _membership(rows: Rows) -> Iterator[Table]:
     yield pivot(
         "Behind the membership verdicts",
         "The attack is chosen on other patients than those scored, and its bounds are corrected "
-        "for every look in this report. The first control must be caught, and the second must not.",
+        "for every comparison. The first control must be caught, and the second must not.",
         overall,
         _MODEL,
         {
             "AUROC": figure("auroc", method="best"),
             "Found at 1% FPR": figure("tpr_at_1pct", method="best"),
+            "Proven highest AUROC": figure("auroc_bound"),
+            "Proven most found": figure("tpr_bound"),
             "Groups examined": figure("groups_examined"),
             "Groups exposed": figure("groups_exposed"),
             "Too small to judge": figure("groups_too_small"),

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from cohortveil.findings import LIMIT_ROWS, Findings, Measure
-from cohortveil.report.words.limits import choice_sentences, limit_sentence
+from cohortveil.report.words.limits import choice_sentences, limit_sentence, useless_sentence
 from cohortveil.report.words.releases import HARBOR_RULES, meaning
 from cohortveil.report.words.verdicts import verdict_sentence
 
@@ -37,6 +37,8 @@ def worded_notes(notes: dict[str, Any]) -> dict[str, Any]:
 def _worded_row(row: Measure) -> Measure:
     if row.analysis in LIMIT_ROWS:
         return replace(row, details={**row.details, "summary": limit_sentence(row)})
+    if row.metric == "useless":
+        return replace(row, details={**row.details, "summary": useless_sentence(row.details)})
     if row.analysis == "choice":
         return replace(row, details={**row.details, **choice_sentences(row)})
     if row.method == "safe_harbor":

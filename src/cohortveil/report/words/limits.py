@@ -19,6 +19,11 @@ _FACTS = {
     "epsilons have no common total, so training was refused.",
     "ledger_unbounded": "a model without differential privacy makes the ledger's total epsilon "
     "unbounded, so training was refused.",
+    "ledger_delta_used": "the ledger's delta is used up by the categories that its models may "
+    "name, so training was refused. Give the model a smaller delta, or keep a new ledger and add "
+    "the two totals.",
+    "ledger_delta_large": "the ledger's delta of {value:g} is not below one over the number "
+    "protected, so training was refused. Keep a new ledger for this cohort.",
     "ledger_total": "it would bring the ledger's total epsilon to {value:.4g}, so training was "
     "refused.",
 }
@@ -37,14 +42,35 @@ _REMEDIES = {
 _OPEN_RISKS = {
     "reidentification": "picking patients out of the table",
     "membership": "telling who was in the training set",
+    "contents": "reading patients from the model's file",
     "extraction": "copying the model",
     "attribute": "inferring sensitive values",
 }
 
 
+_USELESS = {
+    "suppressed": "It is useless: it removes {value:.0%} of the records.",
+    "constant": "It is useless: it gives every record the same risk.",
+    "guessing": "It is useless: its AUROC of {value:.2f} is no better than guessing.",
+    "unproven": "It may be useless: with so few patients, an AUROC of {value:.2f} could be luck.",
+    "unmeasured": "It may be useless: too few patients were held back to measure it.",
+}
+
+
+def useless_sentence(facts: Mapping[str, Any]) -> str:
+    return _USELESS[facts["reason"]].format(**facts)
+
+
+def _remedy(check: Measure) -> str:
+    if check.details.get("verdict") == "contents":
+        return "Train with an epsilon, or give the trees a larger min_leaf."
+    return _REMEDIES[check.metric]
+
+
 def limit_sentence(row: Measure) -> str:
     facts = dict(row.details)
-    name = " with ".join(f"'{part}'" for part in (row.model, row.strategy) if part)
+    strategy = None if facts.get("levels_only") else row.strategy
+    name = " with ".join(f"'{part}'" for part in (row.model, strategy) if part)
     limit = f"limit {row.metric} = {facts['limit']:g}"
     if row.analysis == "inapplicable_limit":
         return f"The {limit} does not apply to {name}, and was not checked."
@@ -62,11 +88,19 @@ def choice_sentences(row: Measure) -> Mapping[str, Any]:
     bar = "the study's limits"
     if facts["limits_assumed"]:
         bar = f"the usual bar (k = 5{' and no membership leak' if row.model else ''})"
-    closest = f"Nothing tried meets {bar}; {name} comes closest."
+    summary = f"The least costly way to meet {bar} is {name}."
+    if unmet:
+        nothing = "Only what is exposed" if facts["met_by_exposed"] else "Nothing tried"
+        summary = f"{nothing} meets {bar}; {name} comes closest."
+    if facts["useless"]:
+        start = (
+            summary if unmet else f"Nothing better than {name} meets {bar} with as little exposed."
+        )
+        summary = f"{start} {useless_sentence(facts['useless'])}"
     risks = ", nor ".join(_OPEN_RISKS[analysis] for analysis in facts["open_risks"])
     return {
-        "summary": closest if unmet else f"The least costly way to meet {bar} is {name}.",
+        "summary": summary,
         "caveat": risks and f"It does not rule out {risks}.",
         "unmet": list(map(limit_sentence, unmet)),
-        "advice": list(dict.fromkeys(_REMEDIES[check.metric] for check in unmet)),
+        "advice": list(dict.fromkeys(_remedy(check) for check in unmet)),
     }

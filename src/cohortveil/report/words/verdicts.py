@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from cohortveil.report.words.formats import count, counted
+
 Facts = Mapping[str, Any]
 
 _COPY = (
@@ -19,6 +21,17 @@ _SENTENCES = {
         "too_few": "There are too few members or non-members to attack",
         "shifted": "Members and non-members differ so much, as after a split by time or site, that "
         "an attack without the model tells them apart, so an attack on the model proves nothing",
+        "past_shift": "The model reveals which of {who} it was trained on: an attack reaches "
+        "{figures}. Members and non-members differ anyway, but that explains clearly less",
+        "above_chance": "Among {who}, an attack tells members from others better than chance can "
+        "explain, with AUROC {worst[peak]:.2f}, so a leak past the margin is not ruled out",
+        "proven": "The guarantee proves that no attack can pass AUROC {bound[auroc]:.3f}, or find "
+        "over {bound[tpr]:.1%} of members at 1% false alarms, and both are within the margins",
+        "beats_bound": "WARNING: an attack beats what the model's guarantee allows, so the "
+        "guarantee does not hold for these members. Among {who} it reaches {figures}, against "
+        "bounds of {bound[auroc]:.3f} and {bound[tpr]:.1%}",
+        "stored_rows": "The model's file holds {stored_rows:,} of its members' rows, so whoever "
+        "has it can read who was in it",
         "false_alarm": "The attacks raised a false alarm on random membership",
         "past_margin": "The model reveals which of {who} it was trained on: an attack reaches "
         "{figures}, where guessing gives 0.50 and 1%{overall}",
@@ -26,8 +39,21 @@ _SENTENCES = {
         "model that memorizes its records, so their failure here proves nothing",
         "wide_bounds": "With {whole[patients]:,} patients, a leak can be neither shown nor ruled "
         "out: {doubt}",
-        "within_margins": "No leak beyond the margins was detected: an attack reaches {figures} "
-        "among {most_exposed}{who}{too_small}",
+        "within_margins": "No leak beyond the margins was detected in its answers: an attack "
+        "reaches {figures} among {most_exposed}{who}{too_small}",
+    },
+    "contents": {
+        "stored_rows": "The model holds {found}",
+        "rare_categories": "The model holds {found}",
+        "small_leaves": "The model holds {found}",
+        "search_failed": "The search of the model failed part of the way, so it may hold its "
+        "members' rows",
+        "proven": "The guarantee covers everything that the model holds, and a search of it found "
+        "no member's row and no group of fewer than 11 patients",
+        "nothing_found": "A search of the model found no member's row, and no category, encoding "
+        "or leaf of fewer than 11 patients",
+        "queries_only": "The model was audited by queries only: what it stores could not be "
+        "searched, and may include its members' rows",
     },
     "extraction": {
         "too_few": "Too few patients were held back to copy the model and then test the copy",
@@ -38,10 +64,13 @@ _SENTENCES = {
         "few_asked": "The records of {patients:,} patients are too few to rule out a copy: "
         + _COPY,
         "control_missed": "These queries could not copy even a simple control model: " + _COPY,
+        "as_useful": "Copying is not ruled out: " + _COPY + ", below {margin:g}",
         "within_margin": "No close copy was made, though more queries might make one: " + _COPY
         + ", below {margin:g}",
     },
     "attribute": {
+        "proven": "The guarantee proves that the model adds at most {points:.1f} " + _MORE
+        + " patients than for others",
         "not_attacked": "Sensitive values were not attacked: that takes a model that can be "
         "queried, and enough patients with each of two values",
         "past_margin": "The model gives away '{column}': it adds {points:.0f} " + _MORE
@@ -86,6 +115,8 @@ def _reidentification(facts: Facts) -> Facts:
 
 
 def _membership(facts: Facts) -> Facts:
+    if "whole" not in facts:
+        return {}
     whole, worst, margins = facts["whole"], facts["worst"], facts["margins"]
     doubt = "the share of members found at 1% false alarms is not measurable"
     if (auroc := whole["auroc"]["high"] or 1) >= margins["auroc"]:
@@ -95,7 +126,11 @@ def _membership(facts: Facts) -> Facts:
         doubt = f"an attack may find up to {tpr:.1%} of members at 1% false alarms"
         doubt += f", against a margin of {margins['tpr']:.1%}"
     too_small = "; {unjudged:,} of {groups:,} groups are too small to judge".format(**facts)
-    aside = "; the reference models are surrogates, and the model's own recipe may show more"
+    asides = {
+        "surrogate": "; the reference models are surrogates, and the model's own recipe may "
+        "show more",
+        "queries_only": "; this is by queries only, and the model's file may show more",
+    }
     return {
         "who": _who(worst),
         "figures": _figures(worst),
@@ -103,7 +138,7 @@ def _membership(facts: Facts) -> Facts:
         "doubt": doubt,
         "most_exposed": "the most exposed group, " if worst["group"] else "",
         "too_small": too_small if facts["unjudged"] else "",
-        "aside": aside if facts["surrogate"] else "",
+        "aside": "".join(text for key, text in asides.items() if facts.get(key)),
     }
 
 
@@ -129,6 +164,19 @@ def _figures(found: Facts) -> str:
     return text
 
 
+def _contents(facts: Facts) -> Facts:
+    columns = ", ".join(f"'{name}'" for name in facts["columns"])
+    found = {
+        "stored_rows": f"{counted(facts['stored_rows'], 'row')} of its members' records",
+        "rare_categories": f"{count(facts['rare_categories'])} "
+        f"{'category' if facts['rare_categories'] == 1 else 'categories'} of fewer than 11 patients"
+        + (f" (in {columns})" if columns else ""),
+        "small_leaves": f"{count(facts['small_leaves'])} "
+        f"{'leaf' if facts['small_leaves'] == 1 else 'leaves'} of fewer than 11 patients",
+    }
+    return {"found": ", and ".join(text for key, text in found.items() if facts[key])}
+
+
 def _extraction(facts: Facts) -> Facts:
     is_sooner = facts["fewest"] < 0.9 * facts["queries"]
     worth = "it predicts with an AUROC of {copy_auroc:.3f}, against the model's {model_auroc:.3f}"
@@ -148,6 +196,7 @@ def _attribute(facts: Facts) -> Facts:
 _PHRASES: dict[str, Callable[[Facts], Facts]] = {
     "reidentification": _reidentification,
     "membership": _membership,
+    "contents": _contents,
     "extraction": _extraction,
     "attribute": _attribute,
 }

@@ -1,18 +1,77 @@
 """XGBoost models: a `Booster`, or the scikit-learn wrapper around one."""
 
 import json
+import subprocess
+import sys
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cohortveil.arrays import BoolArray
 from cohortveil.errors import InputError, import_extra
+from cohortveil.learn.contents import Search
 from cohortveil.learn.external.model import ExternalModel, Risks, as_numbers, require_numbers
+from cohortveil.learn.external.objects import category_columns
 
 _OBJECTIVES = ("binary:logistic", "reg:logistic")
+
+
+_TO_JSON = (
+    "import sys, xgboost; "
+    "sys.stdout.buffer.write(xgboost.Booster(model_file=sys.argv[1]).save_raw('json'))"
+)
+
+
+def load_xgboost(path: Path) -> Any:
+    """XGBoost follows a file's indices unchecked, so they are checked before it sees them."""
+    xgboost = import_extra("xgboost", "xgboost")
+    text = path.read_bytes()
+    if path.suffix.lower() == ".ubj":  # only XGBoost reads these, and a bad one can crash it
+        command = [sys.executable, "-P", "-c", _TO_JSON, str(path)]
+        text = subprocess.run(command, capture_output=True, check=False).stdout
+    try:
+        if not _is_sound(json.loads(text)["learner"]):
+            raise InputError(f"{path.name} is damaged: a tree points outside its nodes or inputs.")
+        booster = xgboost.Booster(model_file=bytearray(text))
+    except InputError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(f"{path.name} is not a model saved by XGBoost's save_model.") from error
+    if booster.attr("scikit_learn") and booster.attr("best_iteration"):
+        return booster[: booster.best_iteration + 1]  # as the wrapper that saved it predicts
+    return booster
+
+
+def _is_sound(learner: dict[str, Any]) -> bool:
+    booster, inputs = (
+        learner["gradient_booster"],
+        int(learner["learner_model_param"]["num_feature"]),
+    )
+    model = booster.get("gbtree", booster)["model"]
+    for place, tree in enumerate(model.get("trees", ())):
+        left, right, features, parents = (
+            np.array(tree[key], np.int64)
+            for key in ("left_children", "right_children", "split_indices", "parents")
+        )
+        # With one parent each and none for the root, no walk from the root can come round again.
+        children = np.concatenate([left, right])[np.tile(left != -1, 2)]
+        if not (
+            tree["id"] == place
+            and len(np.unique(children)) == len(children)
+            and ((children > 0) & (children < len(left))).all()
+            and ((features >= 0) & (features < inputs))[left != -1].all()
+            and ((parents[1:] >= 0) & (parents[1:] < len(left))).all()
+            and all(0 <= node < len(left) for node in tree["categories_nodes"])
+        ):
+            return False
+    return all(
+        0 <= group < max(1, int(learner["learner_model_param"]["num_class"]))
+        for group in model.get("tree_info", ())
+    )
 
 
 def from_xgboost(model: Any) -> ExternalModel:
@@ -57,6 +116,14 @@ def from_xgboost(model: Any) -> ExternalModel:
     def risks(trained: Any, cells: Any) -> Any:
         return trained.predict(matrix(cells))
 
+    def inspect(cells: Any, search: Search) -> None:
+        category_columns(cells, search)
+        if stored.get("trees"):
+            for leaves in booster.predict(matrix(cells), pred_leaf=True).reshape(len(cells), -1).T:
+                search.splits(leaves.astype(np.int64))
+        elif "weights" not in stored:
+            search.skips()
+
     def refit(cells: Any, labels: BoolArray, seed: int) -> Risks:
         training = matrix(cells, labels)
         fresh = xgboost.Booster(cache=[training])
@@ -69,6 +136,7 @@ def from_xgboost(model: Any) -> ExternalModel:
     return ExternalModel(
         "XGBoost",
         partial(risks, booster),
+        inspect,
         columns=tuple(names) if names else None,
         categories=categories,
         categorical_dtype=True,
