@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,7 @@ from cohortveil.attacks.extraction.measure import measure_extraction
 from cohortveil.attacks.extraction.probe import _split_non_members, copy_of, probe_extraction
 from cohortveil.attacks.settings import AttackSettings
 from cohortveil.attacks.target import Scored, Target
+from cohortveil.data.cohort import LABEL
 from cohortveil.data.load import load_cohort
 from cohortveil.data.schema import Column, Outcome, Source
 from cohortveil.learn.fit import fit
@@ -102,10 +104,20 @@ def test_a_loose_copy_that_predicts_as_well_is_not_cleared(cohort):
     assert one(findings, "correlation").high < 0.95
     assert findings.verdicts[0].outcome == "undetermined"
     resampler = Resampler.draw(cohort.patient_count, 200, 0)
-    assert measure_extraction(cohort, probes, resampler, 0.95).verdicts[0].outcome == "not_detected"
+    assert measure_extraction(cohort, probes, resampler, 0.95).verdicts[0].reason == "as_useful"
+
+
+def test_a_weak_model_is_never_cleared_if_its_copy_predicts_better(cohort):
+    def weak(records):
+        return 0.2 * linear(records) + 0.8 * patternless(records)
+
+    (verdict,) = attack(cohort, weak, query_budgets=())[1].verdicts
+    assert verdict.facts["copy_auroc"] > verdict.facts["model_auroc"]
+    assert verdict.outcome == "undetermined"
 
 
 def test_figures_match_scikit_learn(cohort):
+    cohort = replace(cohort, frame=cohort.frame.with_columns(**{LABEL: patternless(cohort) > 0.5}))
     (probe,), findings = attack(cohort, patternless, query_budgets=())
     victim, copy, labels = probe["victim"], probe["copy"], cohort.labels[probe["rows"]]
     expected = {

@@ -1,6 +1,7 @@
 import json
 import sqlite3
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -107,6 +108,7 @@ def test_second_audit_in_a_folder_reuses_nothing_of_the_first(table, forest, tmp
         "membership": "not_detected",
         "extraction": "exposed",
         "attribute": "not_detected",
+        "contents": "not_detected",
     }
     written = json.loads((tmp_path / "results.json").read_text(), parse_constant=pytest.fail)
     assert [row["value"] for row in written["measures"] if row["analysis"] != "cost"] == [
@@ -148,12 +150,41 @@ def test_recipe_that_cannot_be_refitted_gets_stand_ins(table):
     assert is_stand_in(audit(table, model=model))
 
 
-def test_split_by_site_is_undetermined(table):
-    by_site = table.assign(age=table.age // 2 + 15 * table.member)
-    results = audit(by_site, model=trained(RandomForestClassifier(5), by_site))
-    for analysis in ("membership", "attribute"):
-        assert outcomes(results)[analysis] == "undetermined"
-        assert "without the model" in summary(results, analysis)
+@pytest.mark.parametrize("is_input", [False, True])
+@pytest.mark.parametrize("given", ["model", "score"])
+def test_after_a_split_by_time_only_a_model_that_memorizes_is_exposed(is_input, given):
+    table = make_table(6000)
+    table = table.assign(day=table.id, member=(table.id < 2700).astype(int))
+    table["y"] |= np.random.default_rng(1).random(6000) < table.day / 30_000  # a drift
+    study = STUDY | {"columns": STUDY["columns"] | {"day": {"role": "feature", "type": "number"}}}
+    inputs, members = ["age", "lab", *["day"] * is_input], table[table.member == 1]
+    found = []
+    for classifier in (
+        RandomForestClassifier(10, random_state=0),
+        LogisticRegression(max_iter=999),
+    ):
+        model = classifier.fit(members[inputs], members.y)
+        scored = table.assign(risk=model.predict_proba(table[inputs])[:, 1])
+        results = audit(scored, study, **{given: model if given == "model" else "risk"})
+        found.append(outcomes(results)["membership"])
+    assert found == ["exposed", "undetermined"]
+    assert "without the model" in summary(results)
+
+
+def test_a_guarantee_that_an_attack_beats_is_no_proof(table):
+    study = STUDY | {"strategies": {"none": {}}, "risk": STUDY["risk"] | {"reference_models": 2}}
+    small = table[:3000]
+    private, leaky = (
+        cohortveil.train(
+            study | {"models": {"it": recipe}}, small[small.member == 1], workers=1
+        ).model
+        for recipe in ({"epsilon": 1}, {"kind": "boosting", "min_leaf": 1, "trees": 60})
+    )
+    assert audit(small, model=private).verdicts[0].basis == "guarantee"
+    forged = audit(small, model=replace(leaky, guarantee=private.guarantee)).verdicts[0]
+    assert (forged.outcome, forged.reason) == ("exposed", "beats_bound")
+    by_rows = private.guarantee.model_copy(update={"by_patient_id": False})
+    assert audit(small, model=replace(private, guarantee=by_rows)).verdicts[0].basis == "attacks"
 
 
 @pytest.mark.parametrize("risks", [lambda table: 0.5, lambda table: 1 - table.truth])

@@ -139,3 +139,41 @@ def test_every_limit_is_checked_or_listed_as_not_applying(product):
     checked = {row.metric for row in rows if row.analysis == "limit"}
     assert ("k" in checked, "epsilon" in checked) == (product is TABLE, product is not TABLE)
     assert ("attribute_gain" in checked) == (product is MODEL)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "reason", "goes"),
+    [
+        ("exposed", "stored_rows", False),
+        ("undetermined", "search_failed", False),
+        ("undetermined", "queries_only", True),
+    ],
+)
+def test_what_a_file_holds_counts_against_a_membership_limit(outcome, reason, goes):
+    *answers, contents = model("s", "m").verdicts
+    assert not passes(Findings((), tuple(answers)), membership_tpr=0.5)
+    findings = Findings((), (*answers, replace(contents, outcome=outcome, reason=reason)))
+    assert passes(findings, membership_tpr=0.5) == goes
+
+
+@pytest.mark.parametrize("limits", [{}, {"k": 5}])
+def test_an_exposed_model_ranks_below_an_undetermined_one(limits):
+    models = model("s", "plain", "exposed", auroc=0.9), model("s", "private", "undetermined")
+    assert chosen(Findings.merged([table("s"), *models]), **limits).model == "private"
+
+
+@pytest.mark.parametrize(
+    "useless",
+    [
+        Measure("utility", "auroc", 0.47, 0.45, 0.49, strategy="s", model="m"),
+        Measure("utility", "constant", 1, strategy="s", model="m"),
+        Measure("reidentification", "suppression_rate", 0.99, strategy="s"),
+    ],
+)
+def test_something_useless_is_called_useless(useless):
+    findings = Findings.merged([Findings((useless,)), table("s"), model("s", "m")])
+    summary = chosen(findings).details["summary"]
+    assert ("is useless" in summary, "least costly" in summary) == (True, False)
+    assert (
+        chosen(Findings.merged([findings, table("t"), model("t", "m", auroc=0.6)])).strategy == "t"
+    )

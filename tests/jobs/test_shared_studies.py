@@ -23,15 +23,16 @@ def test_class_counts_equal_the_reference(shared, name):
             assert {it: value(it, group) for it in ("classes", "records")} == expected[group]
 
 
-def test_a_hundred_patients_are_too_few_to_call_a_model_safe(shared):
+def test_a_hundred_patients_are_too_few_to_call_a_plain_model_safe(shared):
     results = cohortveil.run(shared / "studies" / "mimic4-demo.toml", workers=1)
     outcomes = {
-        (it.strategy, it.model): it.outcome
+        (it.strategy, it.model): (it.outcome, it.basis)
         for it in results.verdicts
         if it.analysis == "membership"
     }
-    assert "not_detected" not in outcomes.values()
-    assert outcomes["chapters", "private"] == outcomes["optimal", "private"] == "undetermined"
+    for strategy in ("chapters", "optimal"):
+        assert outcomes[strategy, "plain"][0] != "not_detected"
+        assert outcomes[strategy, "private"] == ("not_detected", "guarantee")
 
 
 def test_a_study_without_an_outcome_runs_without_models(shared):

@@ -152,7 +152,7 @@ def test_an_empty_batch_still_adds_noise_and_counts():
 
 def test_the_steps_that_run_are_the_steps_that_are_accounted():
     plan, idle = (
-        planned(recipe_with(noise=1, batch_size=10, epochs=1), 930, "record"),
+        planned(recipe_with(noise=1, batch_size=10, epochs=1, public_count=930), 930, "record"),
         Idle(930, 1),
     )
     plan.descend(idle, Tuning(learning_rate=1.0, clip=1.0), Randomness(0))
@@ -195,7 +195,9 @@ def test_weights_match_opacus_with_the_noise_off(hidden, tuning):
     torch, opacus = pytest.importorskip("torch"), pytest.importorskip("opacus")
     matrix, labels = features(200)
     learner = learner_of(matrix, labels, np.arange(200), hidden)
-    module = opacus.GradSampleModule(torch_copy(learner.network.layers))
+    module = opacus.GradSampleModule(
+        torch_copy(network_in(learner.parameters, DENSE + SPARSE, hidden).layers)
+    )
     options = {"lr": tuning.learning_rate, "weight_decay": tuning.weight_decay}
     inner = torch.optim.SGD(module.parameters(), momentum=tuning.momentum, **options)
     if tuning.optimizer == "adam":
@@ -225,9 +227,7 @@ def test_a_torch_module_is_clipped_per_patient_like_our_network(clip, monkeypatc
     owners = np.array([*range(20), *[4] * 25, *range(15)])
     ours = learner_of(matrix, labels, owners, (5,))
     module = torch_copy(ours.network.layers)
-    theirs = torch_module.TorchLearner(
-        module, examples_of(matrix, labels, owners), "cpu", bool(clip)
-    )
+    theirs = torch_module.TorchLearner(module, examples_of(matrix, labels, owners), "cpu")
     plan = TrainingPlan("patient", 20, 0.1, steps=40)
     assert min(map(len, plan.batches(20, Randomness(0)))) == 0
     for learner in (ours, theirs):

@@ -12,10 +12,14 @@ from benchmarks.one_hot import one_hot, standard_layout
 from cohortveil.data.load import load_cohort
 from cohortveil.data.schema import Column, Outcome, Source
 from cohortveil.errors import InputError
+from cohortveil.learn.export.model_file import describe
 from cohortveil.learn.families.boosting import from_scikit_learn, from_xgboost
 from cohortveil.learn.features.layout import MatrixLayout
-from cohortveil.learn.fit import fit, planned_guarantee
-from tests.learn.tables import cohort_of, recipe_with, records
+from cohortveil.learn.fit import fit
+from cohortveil.learn.sgd.linear import LinearLearner
+from cohortveil.privacy.histograms import NoisyHistograms
+from cohortveil.privacy.noise import Randomness
+from tests.learn.tables import cohort_of, planned, recipe_with, records
 
 CORE_RECIPES = [
     recipe_with(),
@@ -51,7 +55,7 @@ def test_defaults_learn_and_are_calibrated(recipe, cohort, held_back):
     risks = pickle.loads(pickle.dumps(model)).predict(held_back)
     assert roc_auc_score(held_back.labels, risks) > plain_auroc(cohort, held_back) - 0.025
     assert risks.mean() == pytest.approx(held_back.labels.mean(), abs=0.025)
-    assert model.guarantee == planned_guarantee(recipe, cohort, "patient")
+    assert bool(model.guarantee) == recipe.private
 
 
 def test_the_private_default_on_real_stays(shared):
@@ -84,18 +88,43 @@ def test_a_seed_repeats_and_secret_noise_does_not(cohort):
     assert not np.allclose(secret, other)
 
 
-def test_the_unit_decides_the_public_count(cohort):
-    recipe = recipe_with(noise=1, batch_size=100, epochs=1)
-    assert fit(cohort, recipe, "patient", 0).guarantee.units == 6000
-    assert fit(cohort, recipe, "record", 0).guarantee.mechanism("dp-sgd").steps == -(
-        -len(cohort) // 100
+@pytest.mark.parametrize("unit", ["patient", "record"])
+def test_the_count_is_as_noisy_as_its_mechanism_says_and_decides_the_rest(unit, cohort):
+    exact = {"patient": 6000, "record": len(cohort)}
+    model = fit(cohort, recipe_with(noise=1, batch_size=100, epochs=1), unit, 0)
+    units, sgd = model.guarantee.units, model.guarantee.mechanism("dp-sgd")
+    assert 0 < abs(units - exact[unit]) < 150
+    assert (sgd.sampling_rate, sgd.steps) == (100 / units, -(-units // 100))
+    recipe = recipe_with(epsilon=1)
+    plans = [planned(recipe, 600, unit, seed=seed) for seed in range(100)]
+    assert np.std([it.units for it in plans]) == pytest.approx(plans[0].count.noise, rel=0.2)
+
+
+def test_nothing_in_a_private_model_follows_from_the_exact_count(cohort, monkeypatch):
+    """With all noisy figures held fixed, one more patient must change nothing at all."""
+    monkeypatch.setattr(
+        NoisyHistograms, "noisy", lambda _, counts, weight=1: 3000.0 / (1 + np.arange(len(counts)))
     )
+    monkeypatch.setattr(
+        LinearLearner, "gradient_sum", lambda self, *_: np.ones(len(self.parameters))
+    )
+    monkeypatch.setattr(Randomness, "add_noise", lambda *_: None)
+    first, second = (
+        describe(fit(cohort.take(cohort.patients < size), recipe_with(epsilon=1), "patient", None))
+        for size in (3000, 3001)
+    )
+    assert first == second
+
+
+def test_a_delta_beyond_the_reach_of_the_noise_is_refused(cohort):
+    with pytest.raises(InputError, match="at least 1e-10"):
+        fit(cohort, recipe_with(epsilon=1, delta=1e-15), "patient", 0)
 
 
 def test_given_hyperparameters_are_used_exactly_and_nothing_is_added(cohort):
     recipe = recipe_with(
         kind="mlp", hidden=(3, 2), optimizer="sgd", learning_rate=0.01, batch_size=600, epochs=2,
-        clip=1.5, noise=1.1, calibrate=False,
+        clip=1.5, noise=1.1, calibrate=False, public_count=6000,
     )  # fmt: skip
     model = fit(cohort, recipe, "patient", 0)
     tuning = model.tuning

@@ -79,10 +79,15 @@ def test_all_mechanisms_together_meet_the_target(settings):
 
 def test_the_total_is_that_of_one_gaussian_less_the_thresholds_delta():
     guarantee = planned(recipe_with(epsilon=1), 50_000, "patient", 20).guarantee()
-    assert [part.name for part in guarantee.mechanisms] == ["encoding", "dp-sgd", "calibration"]
-    assert guarantee.delta == 1 / 500_000
+    assert [part.name for part in guarantee.mechanisms] == [
+        "count",
+        "encoding",
+        "dp-sgd",
+        "calibration",
+    ]
+    assert guarantee.delta == 1 / (10 * guarantee.units)
     shift = math.sqrt(sum(part.steps / part.noise**2 for part in guarantee.mechanisms))
-    left = guarantee.delta - guarantee.mechanisms[0].threshold_delta
+    left = guarantee.delta - guarantee.mechanism("encoding").threshold_delta
     assert left < guarantee.delta
     assert guarantee.epsilon == pytest.approx(gaussian_epsilon(shift, left), rel=1e-6)
 
@@ -97,7 +102,7 @@ def test_given_noise_is_used_exactly_and_both_epsilons_are_reported():
     )
     step = dp_accounting.PoissonSampledDpEvent(0.01, dp_accounting.GaussianDpEvent(1.0))
     oracle = dp_accounting.pld.PLDAccountant().compose(step, 1000)
-    for noise in (8.0, 16.0):
+    for noise in (32.0, 8.0, 16.0):
         oracle.compose(dp_accounting.GaussianDpEvent(noise))
     assert guarantee.epsilon == pytest.approx(oracle.get_epsilon(0.95e-6), rel=0.002)
 
@@ -118,7 +123,7 @@ def test_only_a_record_level_guarantee_is_restated_for_groups():
 
 
 def test_a_large_delta_is_refused_in_training_but_answered_by_budget():
-    with pytest.raises(InputError, match="not below 1 / 1,000"):
+    with pytest.raises(InputError, match="not below 1 / 1,"):
         planned(recipe_with(epsilon=1, delta=0.001), 1000, "patient")
     assert "not below" in budget(1000, 100, 1, noise=1, delta=0.001).warning
     assert budget(1000, 100, 1, noise=1).warning is None

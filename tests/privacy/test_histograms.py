@@ -70,7 +70,7 @@ def test_a_fit_spends_no_more_than_its_guarantee_says(unit, monkeypatch):
         return noisy(histograms, counts, weight)
 
     def counted_descent(plan, learner, tuning, randomness):
-        assert (learner.units, plan.sampling_rate) == (plan.units, 1)
+        assert plan.sampling_rate == 1
         precisions.append(plan.steps / plan.noise**2)
         descend(plan, learner, tuning, randomness)
 

@@ -176,6 +176,8 @@ def test_every_metric_that_the_report_asks_for_is_produced(results, monkeypatch,
     }
     records = cohortveil.synthetic_records(1_000)
     more = cohortveil.risk(study, records), cohortveil.train(study, records, ledger=tmp_path / "l")
+    constant = records.with_columns(member=pl.col("age") % 2, score=0.5)
+    more += (cohortveil.audit(study, constant, member="member", score="score"),)
     everything, asked, where = [*results.values(), *more], set(), Rows.where
 
     def spy(rows, **wanted):

@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.stats import mannwhitneyu
 
-from cohortveil.stats.bounds import auroc_bounds, binomial_bounds
+from cohortveil.stats.bounds import auroc_bounds, binomial_bounds, rank_sum_tail
 
 
 @given(hits=st.integers(0, 50), misses=st.integers(0, 5000))
@@ -24,3 +25,19 @@ def test_auroc_bounds_hold_for_the_widest_distribution(truth, size, tail):
     chances = stats.binom.pmf(wins, size, truth)
     assert chances[low > truth].sum() <= tail
     assert chances[high < truth].sum() <= tail
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "gap"), [(20, 10, 9), (5, 40, 2), (12, 12, 1.5), (30, 45, 1)]
+)
+def test_the_rank_test_is_scipys_exact_one(first, second, gap):
+    random = np.random.default_rng(0)
+    exact = mannwhitneyu(
+        random.normal(gap, size=first),
+        random.normal(size=second),
+        alternative="greater",
+        method="exact",
+    )
+    assert rank_sum_tail(exact.statistic / (first * second), first, second) == pytest.approx(
+        exact.pvalue
+    )

@@ -80,7 +80,8 @@ def test_ten_patients_are_never_described_however_many_records_and_runs_they_hav
 
 def test_risks_of_exactly_zero_and_one_give_finite_figures():
     found = measure_utility(LABELS, PATIENTS, [(HELD, RISKS.round())], RESAMPLER)
-    assert all(None not in (row.value, row.low, row.high) for row in found.measures)
+    estimates = [row for row in found.measures if row.metric != "constant"]
+    assert all(None not in (row.value, row.low, row.high) for row in estimates)
 
 
 def test_a_change_is_paired(findings):

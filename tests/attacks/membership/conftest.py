@@ -59,6 +59,8 @@ class Hospital:
         target = target or self.model(self.halves(1)[0], leak)
         if isinstance(references, int):
             references = [self.model(members, leak) for members in self.halves(references)]
+        if options.pop("check_shift", False):
+            options["cross_fitted"] = lambda: self.model(target.members)
         return self.audit_runs([target], [references], **options)
 
     def audit_runs(self, targets, references, **options):

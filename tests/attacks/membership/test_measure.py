@@ -207,20 +207,18 @@ def test_failed_controls_forbid_an_all_clear(hospital):
     )
 
 
-@pytest.mark.parametrize("split_by", ["ward", "records", "outcome"])
+@pytest.mark.parametrize("split_by", ["ward", "records"])
 def test_a_split_that_shows_without_the_model_is_undetermined(hospital, split_by):
     site = hospital(3000)
     patients = site.cohort.patients
     likely = {
         "ward": np.bincount(patients, site.table["ward"] < "c") > 0,
         "records": np.bincount(patients) > 1,
-        "outcome": np.bincount(patients, site.cohort.labels) > 0,
     }[split_by]
     members = site.random.random(3000) < np.where(likely, 0.7, 0.35)
-    audit = site.audit(target=site.model(members[patients]), check_shift=True, surrogate=True)
+    audit = site.audit(target=site.model(members[patients]), check_shift=True)
     assert audit.outcome == "undetermined"
     assert "without the model" in audit.summary
-    assert "surrogates" in audit.summary
     assert audit.row("model_free").details["flagged"]
 
 
@@ -258,3 +256,38 @@ def test_the_screen_confirms_the_one_diagnosis_that_leaks(hospital):
     assert audit.row("screen", "median_auroc").value == pytest.approx(0.5, abs=0.03)
     by_threshold = [row.value for row in audit.rows("screen_sensitivity")]
     assert by_threshold[0] > by_threshold[4] == audit.row("screen", "labels_shortlisted").value
+
+
+@pytest.mark.parametrize(("leak", "outcome"), [(0, "not_detected"), (1, "exposed")])
+def test_undersampling_is_undone_by_comparing_within_outcome(hospital, leak, outcome):
+    site = hospital(12_000)
+    patients = site.cohort.patients
+    chances = np.where(np.bincount(patients, site.cohort.labels) > 0, 0.7, 0.2)
+    target = site.model((site.random.random(12_000) < chances)[patients], leak)
+    audit = site.audit(leak, target=replace(target, risks=target.risks**0.5), check_shift=True)
+    assert audit.row("model_free").details["flagged"]
+    assert audit.outcome == outcome
+
+
+def test_twenty_deaths_told_from_ten_are_named_and_never_cleared(hospital):
+    site = hospital(6000)
+    deaths = np.flatnonzero(
+        site.cohort.labels & (np.bincount(site.cohort.patients) == 1)[site.cohort.patients]
+    )
+    keep = ~site.cohort.labels
+    keep[deaths[:30]] = True
+    site.cohort, site.log_odds = site.cohort.take(keep), site.log_odds[keep]
+    members = site.halves(1)[0]
+    members[site.cohort.labels] = np.arange(30) < 20
+    audit = site.audit(target=site.model(members, 8 * site.cohort.labels))
+    assert audit.row("best").high < 0.6
+    assert audit.outcome != "not_detected"
+    assert "the 30 patients with a positive outcome" in audit.summary
+
+
+def test_a_proof_outranks_the_attacks_unless_they_beat_it(hospital):
+    bound = Margins(0.575, 0.02)
+    assert hospital(8, seed=1).audit(bound=bound).outcome == "not_detected"
+    assert hospital(300).audit(bound=bound).outcome == "not_detected"
+    beaten = hospital(4000).audit(leak=1, bound=bound)
+    assert (beaten.outcome, beaten.summary[:7]) == ("exposed", "WARNING")

@@ -183,11 +183,14 @@ def empty_zip():
         ("model.onnx", b"text", "not an ONNX model"),
         ("model.json", b"{}", "not a model saved by XGBoost"),
         ("model.json", b"", "not a model saved by XGBoost"),
-        ("model.txt", b"", "must end in"),
+        ("model.txt", b"", "not a model saved by LightGBM"),
+        ("model.bin", b"", "must end in"),
     ],
 )
 def test_unusable_files_are_refused(tmp_path, name, content, message):
-    if extra := {"model.onnx": "onnxruntime", "model.json": "xgboost"}.get(name):
+    if extra := {"model.onnx": "onnxruntime", "model.json": "xgboost", "model.txt": "lightgbm"}.get(
+        name
+    ):
         pytest.importorskip(extra)
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=message):

@@ -183,7 +183,8 @@ def _private_plan(
 ) -> TrainingPlan:
     rate, steps = sampling(units, *_batching(recipe, units))
     delta = recipe.delta or ledger_delta or default_delta(units)
-    if recipe.delta and (problem := delta_problem(delta, units)):
+    most_units = units + (round(4 * count.noise) if count else 0)
+    if recipe.delta and (problem := delta_problem(delta, most_units)):
         raise InputError(problem)
     encoding_noise, calibration_noise = _side_noise(recipe, delta, units, inputs)
     encoding = ThresholdedGaussian(
