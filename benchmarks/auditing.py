@@ -142,7 +142,7 @@ def exposure_table():
             cohortveil.audit(study, table, member="member", score="risk"),
             "`exposed`",
         ),
-        "Private, epsilon 1": (private, f"Below its bound of {bound:.3f}; not `exposed`"),
+        "Private, epsilon 1": (private, f"Below its proven bound of {bound:.3f}"),
     }
     rows = [
         [
@@ -225,7 +225,10 @@ def null_outcomes(audits, records=10_000):
     }
     for seed in range(1, audits + 1):
         null = Scored(halves(cohort.patient_count, 1, seed)[0, patients], target.risks)
-        yield measure_membership(cohort, [null], [references], **options).verdicts[0].outcome
+        found = measure_membership(
+            cohort, [null], [references], cross_fitted=lambda: target, **options
+        )
+        yield found.verdicts[0].outcome
 
 
 def null_table():
