@@ -317,3 +317,19 @@ def test_default_xgboost_on_half_of_diabetes130_is_exposed(shared):
     assert figure(results, "best", group="outcome=positive").value >= 0.80
     scored = table.assign(risk=model.predict_proba(inputs)[:, 1])
     assert outcomes(audit(scored, quick, score="risk"))["membership"] == "exposed"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_formula_that_only_suits_the_members_site_is_not_exposed(seed):
+    table = make_table(3000).sample(frac=1, random_state=seed).assign(id=np.arange(3000))
+    table["member"] = (table.age < 50 + 10 * np.random.default_rng(seed).random(3000)).astype(int)
+    table["risk"] = expit(table.lab - 1 + 0.15 * (table.age - 55).clip(0))
+    assert outcomes(audit(table, score="risk"))["membership"] == "undetermined"
+
+
+def test_a_private_classifier_is_audited_with_its_guarantee(table):
+    small = table[:2000]
+    members = small[small.member == 1]
+    model = cohortveil.PrivateClassifier(patient="id").fit(members[["id", *INPUTS]], members.y)
+    results = audit(small, STUDY | {"limits": {"epsilon": 1, "membership_auroc": 0.6}}, model=model)
+    assert (results.verdicts[0].basis, results.exceeded) == ("guarantee", ())

@@ -1,8 +1,11 @@
 """What a model stores of its members, for every way of handing one over."""
 
+import sqlite3
+
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.spatial import cKDTree
 from sklearn import ensemble, neighbors, preprocessing, svm
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
@@ -16,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
 import cohortveil
-from cohortveil.attacks.contents import ContentsSearch
+from cohortveil.attacks.contents import search_contents
 from cohortveil.learn.external.adapt import adapt
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -50,14 +53,12 @@ MEMBERS = make_table(1200)
 
 
 def found(model, columns=NUMBERS, table=MEMBERS):
-    search = ContentsSearch(table.id.to_numpy())
-    adapt(model, ["1"]).inspect(table[columns], search)
-    counts = search.counts()
-    return {
-        key: counts[key]
-        for key in ("stored_rows", "rare_categories", "small_leaves")
-        if counts[key]
-    }
+    def inspect(orders, search):
+        cells = {name: table[name].array[orders(place)] for place, name in enumerate(columns)}
+        adapt(model, ["1"]).inspect(pd.DataFrame(cells), search)
+
+    counts = search_contents(inspect, table.id.to_numpy())
+    return {key: it for key, it in counts.items() if it and key != "columns"}
 
 
 def fitted(*steps, columns=NUMBERS):
@@ -93,6 +94,71 @@ def test_stored_rows_are_counted_behind_any_step(steps, rows):
     assert found(fitted(*steps)) == {"stored_rows": rows}
 
 
+class Keeping:
+    def __init__(self, kept, predict=None):
+        self.kept, self.answer = kept, predict
+
+    def predict_proba(self, cells):
+        return self.answer(self.kept, cells) if self.answer else np.full(len(cells), 0.5)
+
+
+SOME = MEMBERS[100:300]
+
+
+@pytest.mark.parametrize(
+    "kept",
+    [
+        neighbors.BallTree(SOME[NUMBERS].to_numpy(copy=True)),
+        cKDTree(SOME[NUMBERS]),
+        SOME[["y", "town", *NUMBERS[::-1]]],
+        SOME[[*NUMBERS, "y"]].to_numpy(),
+        SOME[["a", "b", "c"]].to_numpy(np.float32),
+        SOME.to_dict("records"),
+        SOME.to_dict("list"),
+        SOME.to_records(),
+        {tuple(row): 1 for row in SOME[NUMBERS].to_numpy()},
+    ],
+)
+def test_rows_are_found_in_any_container_and_beside_other_columns(kept):
+    assert found(Keeping(kept))["stored_rows"] == 200
+
+
+def test_a_part_that_cannot_be_read_is_not_taken_for_an_empty_one():
+    assert found(Keeping(sqlite3.connect(":memory:"))) == {"gap": "unread"}
+
+
+@pytest.mark.parametrize(
+    ("kept", "column"),
+    [
+        ({"town=Bath": 0, "town=Wick": 1, "town=Ely": 2}, "town"),
+        (np.array(["x0.Bath", "x0.Wick"]), "town"),
+        (MEMBERS.groupby("town").y.mean(), "town"),
+        ({10001: 0.1, 20002: 0.2, 99501: 0.9}, "zip"),
+        ({"bath": 0, "wick": 1, "north": 2}, "places"),
+    ],
+)
+def test_categories_are_found_however_they_are_spelled(kept, column):
+    table = MEMBERS.assign(places=MEMBERS.town + " north")
+    table.loc[1000:, "zip"] = 20002
+    assert found(Keeping(kept), [column], table) == {"rare_categories": 1}
+
+
+def test_boosters_are_read_inside_other_objects_and_with_other_attributes():
+    xgboost, lightgbm = pytest.importorskip("xgboost"), pytest.importorskip("lightgbm")
+    for kind in ("gbtree", "dart"):
+        model = xgboost.XGBClassifier(n_estimators=5, booster=kind).fit(MEMBERS[NUMBERS], MEMBERS.y)
+        expected = {"small_leaves": small_leaves(model.apply(MEMBERS[NUMBERS]))}
+        inside = Keeping(model.get_booster(), lambda it, cells: it.predict(xgboost.DMatrix(cells)))
+        assert found(model) == found(inside) == expected
+    model.X_train = SOME
+    assert found(model)["stored_rows"] == 200
+    assert found(Keeping(model.get_booster())) == {"gap": "unread"}
+    assert found(fitted(xgboost.XGBClassifier(n_estimators=2, booster="gblinear"))) == {}
+    settings = {"objective": "binary", "min_data_in_leaf": 2, "verbosity": -1}
+    booster = lightgbm.train(settings, lightgbm.Dataset(MEMBERS[NUMBERS], MEMBERS.y), 3)
+    assert found(Keeping(booster, lambda it, cells: it.predict(cells)))["small_leaves"]
+
+
 def test_support_vectors_are_rows():
     model = fitted(Scaler(), CalibratedClassifierCV(svm.SVC(), ensemble=False))
     vectors = model[-1].calibrated_classifiers_[0].estimator.support_vectors_
@@ -105,7 +171,7 @@ def test_support_vectors_are_rows():
         (SimpleImputer(strategy="median"), Scaler(), LogisticRegression()),
         (Scaler(), MLPClassifier((4, 4), max_iter=5)),
         (preprocessing.KBinsDiscretizer(4), LogisticRegression()),
-        (ensemble.RandomForestClassifier(5, min_samples_leaf=40),),
+        (ensemble.RandomForestClassifier(20, min_samples_leaf=40, oob_score=True),),
         (ensemble.HistGradientBoostingClassifier(max_iter=5, min_samples_leaf=30),),
         (ensemble.GradientBoostingClassifier(n_estimators=5, min_samples_leaf=30),),
     ],
@@ -155,8 +221,13 @@ def test_a_category_of_seven_patients_and_fourteen_records(encoder, column):
 
 def test_a_function_is_searched_for_the_models_that_it_names_but_not_for_tables():
     nearest, line = fitted(neighbors.KNeighborsClassifier()), fitted(LogisticRegression())
-    assert found(lambda cells: nearest.predict_proba(cells)) == {"stored_rows": 1200}
-    assert found(lambda cells: line.predict_proba(cells[MEMBERS[NUMBERS].columns])) == {}
+    assert found(lambda cells: nearest.predict_proba(cells)) == {
+        "stored_rows": 1200,
+        "gap": "queries_only",
+    }
+    assert found(lambda cells: line.predict_proba(cells[MEMBERS[NUMBERS].columns])) == {
+        "gap": "queries_only"
+    }
 
 
 def test_a_torch_module_that_scales_and_remembers():
@@ -173,6 +244,17 @@ def test_a_torch_module_that_scales_and_remembers():
 
     rows = torch.tensor(MEMBERS[NUMBERS].to_numpy(), dtype=torch.float32)
     assert found(Remembering(rows[1000:1100])) == {"stored_rows": 100}
+    assert found(torch.jit.trace(Remembering(rows), rows[:2]))["stored_rows"] == 1200
+
+    class Embedded(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.ages = torch.nn.Embedding(100, 4)
+
+        def forward(self, batch):
+            return self.ages(batch[:, 0].long()).sum(dim=1)
+
+    assert found(Embedded()) == {}
     assert found(torch.nn.Sequential(torch.nn.Linear(4, 9), torch.nn.Linear(9, 1))) == {}
 
 

@@ -145,7 +145,7 @@ def test_every_limit_is_checked_or_listed_as_not_applying(product):
     ("outcome", "reason", "goes"),
     [
         ("exposed", "stored_rows", False),
-        ("undetermined", "search_failed", False),
+        ("undetermined", "unread", False),
         ("undetermined", "queries_only", True),
     ],
 )

@@ -227,7 +227,13 @@ def test_a_torch_module_is_clipped_per_patient_like_our_network(clip, monkeypatc
     owners = np.array([*range(20), *[4] * 25, *range(15)])
     ours = learner_of(matrix, labels, owners, (5,))
     module = torch_copy(ours.network.layers)
-    theirs = torch_module.TorchLearner(module, examples_of(matrix, labels, owners), "cpu")
+    theirs = torch_module.TorchLearner(
+        module,
+        lambda: torch_copy(ours.network.layers),
+        examples_of(matrix, labels, owners),
+        "cpu",
+        Randomness(0),
+    )
     plan = TrainingPlan("patient", 20, 0.1, steps=40)
     assert min(map(len, plan.batches(20, Randomness(0)))) == 0
     for learner in (ours, theirs):

@@ -9,6 +9,7 @@ from cohortveil.learn.families.pytorch import TorchLearner
 from cohortveil.learn.features.design import Design, Examples
 from cohortveil.learn.fit import fit
 from cohortveil.learn.recipe import recipe_of
+from cohortveil.privacy.noise import Randomness
 from tests.learn.tables import cohort_of, recipe_with, records
 
 torch = pytest.importorskip("torch")
@@ -121,9 +122,19 @@ def test_no_module_can_mix_records_or_store_them(first):
     random = np.random.default_rng(0)
     matrix = (random.normal(size=(21, 3)) * (random.random((21, 3)) < 0.5)).astype(np.float32)
     matrix[-1] = 1000
-    module = nn.Sequential(first(), nn.Linear(3, 4), nn.ReLU(inplace=True), nn.Linear(4, 1))
+
+    def build():
+        return nn.Sequential(first(), nn.Linear(3, 4), nn.ReLU(inplace=True), nn.Linear(4, 1))
+
+    module = build()
     design = Design(matrix, sparse.csr_array((21, 0), dtype=np.float32))
-    learner = TorchLearner(module, Examples.grouped(design, matrix[:, 0] > 0, np.arange(21)), "cpu")
+    learner = TorchLearner(
+        module,
+        build,
+        Examples.grouped(design, matrix[:, 0] > 0, np.arange(21)),
+        "cpu",
+        Randomness(0),
+    )
     alone = [learner.gradient_sum(np.array([unit]), 0.1) for unit in range(21)]
     assert all(np.linalg.norm(own) <= 0.1 for own in alone)
     np.testing.assert_allclose(learner.gradient_sum(np.arange(21), 0.1), sum(alone), atol=1e-6)
@@ -136,6 +147,36 @@ def test_a_module_with_state_and_inplace_steps_trains_and_is_saved_without_count
 
     recipe = recipe_with(kind="torch", module=build, noise=1, epochs=1, batch_size=1000)
     assert fit(cohort.take(np.arange(200)), recipe, "patient", 0).scorer.state["0.zeros"] == 0
+
+
+class Hooked(nn.Module):
+    """Reaches its layer through a lambda, and counts records through a hook."""
+
+    def __init__(self, inputs):
+        super().__init__()
+        self.layer, self.seen = nn.Linear(inputs, 1), []
+        self.step = lambda batch: self.layer(batch)
+        self.layer.register_forward_hook(lambda *_: self.seen.append(1))
+
+    def forward(self, batch):
+        return self.step(batch)
+
+    def get_extra_state(self):
+        return torch.tensor(len(self.seen))
+
+    def set_extra_state(self, state):
+        pass
+
+
+def test_lambdas_are_trained_and_hooks_store_nothing(cohort):
+    model = fit(
+        cohort,
+        recipe_with(kind="torch", module=Hooked, noise=3, epochs=3, batch_size=200),
+        "patient",
+        0,
+    )
+    assert roc_auc_score(cohort.labels, model.predict(cohort)) > 0.68
+    assert model.scorer.state["_extra_state"] == 1  # the made-up batch that checked the module
 
 
 def test_a_gpu_that_is_not_there(cohort):

@@ -46,7 +46,7 @@ def test_next_to_no_noise_bounds_nothing(rate):
     assert curve.auroc == pytest.approx(1, abs=1e-3)
 
 
-@pytest.mark.parametrize("margins", [{"membership_auroc": 0.55}, {"membership_tpr": 0.03}])
+@pytest.mark.parametrize("margins", [{"membership_auroc": 0.55}, {"membership_tpr": 0.02}])
 def test_budget_finds_the_epsilon_at_which_a_default_model_just_meets_the_margins(margins):
     found = cohortveil.budget(50_000, **margins)
     plan = planned(recipe_with(epsilon=found.epsilon), 50_000, "patient")

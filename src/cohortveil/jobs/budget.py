@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from pydantic import ValidationError
 
+from cohortveil.attacks.settings import Margins
 from cohortveil.errors import InputError
 from cohortveil.learn.recipe import DescentRecipe
 from cohortveil.learn.sgd.plan import (
@@ -52,7 +53,8 @@ def budget(
 ) -> Budget:
     """`records` counts whichever unit is protected: patients, or records.
 
-    Without `batch_size` every step takes everyone, as the default model's do.
+    Without `batch_size` every step takes everyone, as the default model's do. A margin that is
+    left out keeps its default, as in `[limits]`.
     """
     has_margins = (membership_auroc, membership_tpr) != (None, None)
     if (noise is not None) + (epsilon is not None) + has_margins != 1:
@@ -92,8 +94,8 @@ def _noise_within(plan: TrainingPlan, margins: Limits) -> float:
     def share_used(noise: float) -> float:
         """Of the room between guessing and the nearer margin. A little is left for rounding."""
         curve = tradeoff(replace(plan, noise=noise).mechanisms)
-        by_auroc = (curve.auroc - 0.5) / ((margins.membership_auroc or math.inf) - 0.5)
-        by_tpr = (float(curve.tpr(0.01)) - 0.01) / ((margins.membership_tpr or math.inf) - 0.01)
+        by_auroc = (curve.auroc - 0.5) / ((margins.membership_auroc or Margins.auroc) - 0.5)
+        by_tpr = (float(curve.tpr(0.01)) - 0.01) / ((margins.membership_tpr or Margins.tpr) - 0.01)
         return max(by_auroc, by_tpr)
 
     return least_noise(share_used, 0.999, guessed_noise(3.0, plan.sampling_rate, plan.steps))

@@ -144,4 +144,11 @@ def _assess_candidates(
 def _assess(
     assessment: Assessment, records: tuple[TrainingRecord, ...], released_only: bool
 ) -> Findings:
-    return Findings.merged([assessment.findings(), measure_training(records, released_only)])
+    findings = Findings.merged([assessment.findings(), measure_training(records, released_only)])
+    verdicts = (
+        replace(it, facts={**it.facts, "released_only": released_only})
+        if it.basis == "guarantee"
+        else it
+        for it in findings.verdicts
+    )
+    return replace(findings, verdicts=tuple(verdicts))

@@ -12,7 +12,7 @@ from cohortveil.data.field import Field
 from cohortveil.data.levels import hides
 from cohortveil.data.schema import HIDDEN, Column, Hierarchy, Level, Source
 from cohortveil.errors import InputError
-from cohortveil.learn.contents import Search
+from cohortveil.learn.contents import Orders, Search
 from cohortveil.learn.features.layout import MatrixLayout
 from cohortveil.learn.features.pooling import declared_keys
 from cohortveil.learn.recipe import Recipe
@@ -83,8 +83,9 @@ class Model:
         """Each record's risk. Columns that are still raw are generalized as in training."""
         return self.calibration.risks(self.scorer.score(self.layout, self._at_levels(cohort)))
 
-    def inspect(self, members: Cohort, search: Search) -> None:
-        members = self._at_levels(members)
+    def inspect(self, members: Cohort, orders: Orders, search: Search) -> None:
+        cells = {name: members.codes(name)[orders(place)] for place, name in enumerate(self.inputs)}
+        members = self._at_levels(members.with_codes(cells))
         self.scorer.inspect(self.layout, members, search)
         for vocabulary in self.layout.vocabularies:
             field, declared = members.fields[vocabulary.column], self.columns[vocabulary.column]

@@ -54,6 +54,12 @@ def words_in(path: Path) -> list[str]:
     return [word.decode() for listed in words for word in listed]
 
 
+def number_lists_in(path: Path) -> list[list[Any]]:
+    """Among them are the categories of any encoder of numbers."""
+    onnx = import_extra("onnx", "onnx")
+    return [array.tolist() for array in _arrays(onnx, onnx.load(path).graph) if array.ndim == 1]
+
+
 def _nodes(graph: Any) -> Iterator[Any]:
     for node in graph.node:
         yield node
@@ -67,8 +73,8 @@ def _arrays(onnx: Any, graph: Any) -> Iterator[Any]:
         yield from _arrays(onnx, attribute.g)
         if attribute.HasField("t"):
             yield onnx.numpy_helper.to_array(attribute.t)
-        if attribute.floats:
-            yield np.array(attribute.floats)
+        if attribute.floats or attribute.ints:
+            yield np.array(attribute.floats or attribute.ints)
 
 
 def _holds_trees(node: Any) -> bool:

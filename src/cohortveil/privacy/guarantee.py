@@ -32,7 +32,7 @@ class Guarantee(Settings):
 
     def covers_patients(self, has_ids: bool) -> bool:
         """Without ids, each row is a person. In format 1, steps around the noise could leak."""
-        if self.by_patient_id is None:
+        if self.by_patient_id is None or self.conditional_on:
             return False
         return not has_ids or (self.unit == "patient" and self.by_patient_id)
 

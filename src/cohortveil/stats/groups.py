@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cohortveil.arrays import IntArray
+from cohortveil.arrays import BoolArray, IntArray
+from cohortveil.findings import SMALLEST_NAMED_GROUP
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,10 +17,12 @@ class Group:
     column: str
     value: str
     rows: IntArray
+    outcome: str | None = None
+    """Set if the group holds only the patients with that outcome."""
 
     @property
     def name(self) -> str:
-        return f"{self.column}={self.value}"
+        return f"{self.column}={self.value}" + (f", outcome={self.outcome}" if self.outcome else "")
 
 
 def first_of_each_column(groups: Iterable[Group], count: int) -> set[Group]:
@@ -38,3 +41,7 @@ def patients_in(groups: IntArray, patients: IntArray, length: int = 0) -> IntArr
     span = int(patients.max(initial=0)) + 1
     pairs = np.sort(groups.astype(np.int64) * span + patients)
     return np.bincount(pairs[np.diff(pairs, prepend=-1) != 0] // span, minlength=length)
+
+
+def are_few(patients: IntArray) -> BoolArray:
+    return (patients > 0) & (patients < SMALLEST_NAMED_GROUP)

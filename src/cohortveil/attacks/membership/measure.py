@@ -21,7 +21,7 @@ from cohortveil.attacks.membership.scoring.performance import (
     rate_row,
 )
 from cohortveil.attacks.membership.screen import screen_labels
-from cohortveil.attacks.membership.shift import Shift, beside_control
+from cohortveil.attacks.membership.shift import Shift, beside_control, overfits
 from cohortveil.attacks.membership.subgroups import OUTCOME, screened_columns
 from cohortveil.attacks.membership.verdict import (
     judge,
@@ -67,7 +67,7 @@ def measure_membership(
     if len(population) < SMALLEST_NAMED_GROUP or any(run.all() or not run.any() for run in members):
         verdict = Verdict("membership", "undetermined", "attacks", "too_few")
         return Findings(verdicts=(under_guarantee(verdict, margins, bound, ()),))
-    resampler, owners = resampler.among(cohort.patients)
+    everyone, (resampler, owners) = resampler, resampler.among(cohort.patients)
     folds, member_records = population.folds, [target.members for target in targets]
     by_record = Examiner("record", owners, member_records, folds, resampler)
     by_patient = Examiner("patient", np.arange(len(population)), members, folds, resampler)
@@ -89,14 +89,15 @@ def measure_membership(
 
     shift = cross_fitted and Shift.of(cohort, population, members[0], margins)
     checks = {"memorizing_control": controls.memorizing, "null_control": controls.null}
-    baseline: list[Exposure] = []
+    baseline, is_overfit = list[Exposure](), False
     if shift and cross_fitted:
         population, scores = shift.population, dict(shift.comparable(scores))
         checks["model_free"] = shift.model_free
         if shift.within_outcome:
             checks["model_free_within_outcome"] = shift.within_outcome
         if shift.remains:
-            (unseen,) = _gather(cohort, [cross_fitted()], references)
+            is_overfit = overfits(cohort, targets[0], honest := cross_fitted(), everyone)
+            (unseen,) = _gather(cohort, [honest], references)
             its_scores = {
                 name: [it.per_patient(it.score(unseen), owners)] for name, it in ATTACKS.items()
             }
@@ -105,7 +106,12 @@ def measure_membership(
 
     def exposures_among(comparisons: int) -> list[Exposure]:
         found = find_exposure(population, members, scores, comparisons)
-        return list(map(partial(beside_control, margins=margins), found, baseline)) or found
+        return (
+            list(
+                map(partial(beside_control, margins=margins, overfits=is_overfit), found, baseline)
+            )
+            or found
+        )
 
     exposures, beating = exposures_among(comparisons), []
     if bound and any(found.exceeds(bound) for found in exposures):

@@ -17,10 +17,15 @@ from cohortveil.attacks.membership.exposure import MARGIN_FPR, Exposure, find_ex
 from cohortveil.attacks.membership.population import Population
 from cohortveil.attacks.membership.subgroups import OUTCOME
 from cohortveil.attacks.settings import Margins
+from cohortveil.attacks.target import Scored
 from cohortveil.data.cohort import Cohort
 from cohortveil.data.levels import numbers_of
 from cohortveil.findings import SMALLEST_NAMED_GROUP
+from cohortveil.stats.bootstrap import Resampler
+from cohortveil.stats.estimate import Estimate
+from cohortveil.stats.ranking import auroc
 
+_CLEAR_OVERFIT = 0.05
 Scores = Mapping[str, Sequence[FloatArray]]
 """For each attack and run, every patient's score."""
 
@@ -47,7 +52,7 @@ class Shift:
         if not shift.model_free.flagged:
             return shift
         strata = np.bincount(population.owners, cohort.labels) > 0
-        shift = replace(shift, population=_balanced(population, members, strata), strata=strata)
+        shift = replace(shift, population=_within_outcome(population, strata), strata=strata)
         control = _alarm(shift.population, members, shift.comparable(guesses), margins)
         cells = np.bincount(2 * strata + members, None, 4).reshape(2, 2)
         lacks_others = (cells[:, 0] < SMALLEST_NAMED_GROUP) & (cells[:, 1] > 0)
@@ -77,11 +82,27 @@ class Shift:
         return placements
 
 
-def beside_control(found: Exposure, control: Exposure, margins: Margins) -> Exposure:
+def overfits(cohort: Cohort, target: Scored, cross_fitted: Scored, resampler: Resampler) -> bool:
+    """Whether it ranks its members' outcomes clearly better than an honest model could.
+
+    Without that, an attack has only found that the model suits the members' site better.
+    """
+
+    def ranking(risks: FloatArray, rows: BoolArray) -> Estimate:
+        return auroc(*resampler.among(cohort.patients[rows]), cohort.labels[rows], risks[rows])
+
+    honest = ranking(cross_fitted.risks, target.members), ranking(target.risks, ~target.members)
+    bar = np.nanmax([0.5, *(estimate.value for estimate in honest)]) + _CLEAR_OVERFIT
+    return bool(ranking(target.risks, target.members).interval()[0] > bar)
+
+
+def beside_control(
+    found: Exposure, control: Exposure, margins: Margins, overfits: bool
+) -> Exposure:
     """A clear gain over the control is half the AUROC margin's, or all of the other margin's."""
-    auroc, tpr = np.nan_to_num([control.auroc.high, control.tpr.high], nan=1).tolist()
-    explained = Margins(auroc + (margins.auroc - 0.5) / 2, tpr + margins.tpr - MARGIN_FPR)
-    return replace(found, explained=explained, above_chance=False)
+    area, tpr = np.nan_to_num([control.auroc.high, control.tpr.high], nan=1).tolist()
+    explained = Margins(area + (margins.auroc - 0.5) / 2, tpr + margins.tpr - MARGIN_FPR)
+    return replace(found, explained=explained if overfits else Margins(1, 1), above_chance=False)
 
 
 def _alarm(
@@ -93,17 +114,17 @@ def _alarm(
     return Control(whole, whole.exceeds(halfway) or any(g.exceeds(margins) for g in groups))
 
 
-def _balanced(population: Population, members: BoolArray, strata: BoolArray) -> Population:
-    """Thin the groups at random until both sides have the outcome equally often."""
-    cells = 2 * strata + members
-    counts = np.bincount(cells, minlength=4).reshape(2, 2).clip(1)
-    shares = counts / counts.sum(axis=0)
-    chances = (shares.min(axis=1, keepdims=True) / shares).ravel()
-    kept = np.random.default_rng([*b"balance"]).random(len(cells)) < chances[cells]
-    pairs = zip(population.groups, population.group_patients, strict=True)
-    thinned = {it: own if it.column == OUTCOME else own[kept[own]] for it, own in pairs}
-    thinned = {it: own for it, own in thinned.items() if len(own) >= SMALLEST_NAMED_GROUP}
-    return replace(population, groups=list(thinned), group_patients=list(thinned.values()))
+def _within_outcome(population: Population, strata: BoolArray) -> Population:
+    """Each group as two: its patients who had the outcome, and the others."""
+    parts = {}
+    for group, own in zip(population.groups, population.group_patients, strict=True):
+        if group.column == OUTCOME:
+            parts[group] = own
+            continue
+        for outcome, stratum in (("positive", strata), ("negative", ~strata)):
+            if stratum[own].sum() >= SMALLEST_NAMED_GROUP:
+                parts[replace(group, outcome=outcome)] = own[stratum[own]]
+    return replace(population, groups=list(parts), group_patients=list(parts.values()))
 
 
 def _guesses_without_model(

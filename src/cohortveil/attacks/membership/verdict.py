@@ -73,5 +73,5 @@ def under_guarantee(
 
 def _facts(found: Exposure) -> dict[str, Any]:
     return asdict(replace(found, group=None)) | {
-        "group": found.group and [found.group.column, found.group.value]
+        "group": found.group and [found.group.column, found.group.value, found.group.outcome]
     }

@@ -1,20 +1,18 @@
 """What a fitted model spent and what it stores, kept for when the model is no longer at hand."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from statistics import fmean
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from cohortveil.arrays import IntArray
-from cohortveil.attacks.contents import ContentsSearch
+from cohortveil.attacks.contents import search_contents
 from cohortveil.attacks.membership.exposure import MARGIN_FPR
 from cohortveil.attacks.membership.scoring.performance import ROC_FPRS
 from cohortveil.data.cohort import Cohort
 from cohortveil.findings import Findings, Measure
 from cohortveil.jobs.assess.canaries import check_guarantee
-from cohortveil.learn.contents import Search
 from cohortveil.learn.model import Model
 from cohortveil.privacy.guarantee import Guarantee
 from cohortveil.privacy.tradeoff import tradeoff
@@ -39,7 +37,7 @@ class TrainingRecord(BaseModel):
             canaries=() if members is None else check_guarantee(model, seed).measures,
             contents=None
             if members is None
-            else searched(partial(model.inspect, members), members.patients),
+            else search_contents(partial(model.inspect, members), members.patients),
         )
 
 
@@ -87,13 +85,3 @@ def measure_guarantee(guarantee: Guarantee, released_only: bool = False) -> Find
     points = (bound("roc_bound", float(curve.tpr(fpr)), details={"fpr": fpr}) for fpr in ROC_FPRS)
     headline = bound("auroc_bound", curve.auroc), bound("tpr_bound", float(curve.tpr(MARGIN_FPR)))
     return Findings((*measures, *headline, *points))
-
-
-def searched(inspect: Callable[[Search], None], patients: IntArray) -> dict[str, Any]:
-    """What a model stores of its members, whose records these patients own."""
-    search = ContentsSearch(patients)
-    try:
-        inspect(search)
-    except Exception:  # a user's own classes may do anything when they are looked into
-        return search.counts() | {"failed": True}
-    return search.counts()

@@ -6,13 +6,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from cohortveil.attacks.contents import search_contents
 from cohortveil.attacks.target import Refit, Target
 from cohortveil.data.coding import source_columns
 from cohortveil.data.spelling import header_key
 from cohortveil.errors import InputError
 from cohortveil.findings import Findings
 from cohortveil.jobs.assess.single_model import SingleModel
-from cohortveil.jobs.assess.training_record import measure_guarantee, searched
+from cohortveil.jobs.assess.training_record import measure_guarantee
 from cohortveil.jobs.assess.trial import Trial
 from cohortveil.jobs.audit.records import AuditInput
 from cohortveil.jobs.audit.subject import AuditedModel, from_model, from_scores
@@ -46,7 +47,9 @@ def audit_model(
     references, recipe, origin = _references(audited, target)
     surrogate = origin != "own"
     with meter.stage("contents"):
-        contents = audited.inspect and searched(audited.inspect, audited.cohort.patients[members])
+        contents = audited.inspect and search_contents(
+            audited.inspect, audited.cohort.patients[members]
+        )
     findings = _with_access(
         target.findings(references, audited.guarantee, contents, recipe), surrogate
     )

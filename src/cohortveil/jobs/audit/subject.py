@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 
 from cohortveil.arrays import BoolArray, FloatArray
@@ -16,7 +17,7 @@ from cohortveil.data.cohort import Cohort
 from cohortveil.data.load import code_records, read_table
 from cohortveil.jobs.audit.records import AuditInput
 from cohortveil.jobs.train import refit
-from cohortveil.learn.contents import Search
+from cohortveil.learn.contents import Orders, Search
 from cohortveil.learn.export.model_file import load_export, load_model
 from cohortveil.learn.model import Model
 from cohortveil.learn.scoring import predict_records
@@ -38,7 +39,7 @@ class AuditedModel:
     columns: tuple[str, ...] = ()
     """What the model reads."""
     guarantee: Guarantee | None = None
-    inspect: Callable[[Search], None] | None = None
+    inspect: Callable[[Orders, Search], None] | None = None
 
 
 def from_scores(records: AuditInput, members: BoolArray, score: str) -> AuditedModel:
@@ -90,7 +91,7 @@ def _from_own(records: AuditInput, members: BoolArray, model: Model) -> AuditedM
         refit_own if alike else None,
         columns=tuple(model.inputs),
         guarantee=None if model.seeded else model.guarantee,
-        inspect=lambda search: model.inspect(coded_for(model, text.filter(members)), search),
+        inspect=lambda *given: model.inspect(coded_for(model, text.filter(members)), *given),
     )
 
 
@@ -98,8 +99,8 @@ def _from_external(records: AuditInput, members: BoolArray, model: Any) -> Audit
     # These bring in pandas, of which an audit of scores has no need.
     from cohortveil.learn.external.adapt import adapt
     from cohortveil.learn.external.cells import Verbatim, read_cells
+    from cohortveil.learn.external.contents.categories import flag_columns
     from cohortveil.learn.external.model import Risks, checked_risks
-    from cohortveil.learn.external.objects import dummy_columns
 
     external, cohort = adapt(model, records.outcome.positive), records.cohort
     inputs = {name: cohort.fields[name].column for name in cohort.inputs}
@@ -113,12 +114,17 @@ def _from_external(records: AuditInput, members: BoolArray, model: Any) -> Audit
     def refit_external(training: Cohort, seed: int) -> Predict:
         return partial(answers, external.refitted(verbatim.cells(training), training.labels, seed))
 
-    def inspect(search: Search) -> None:
-        own = verbatim.cells(verbatim.cohort.take(members))
+    def inspect(orders: Orders, search: Search) -> None:
+        frame = nw.from_native(verbatim.cells(verbatim.cohort.take(members)), eager_only=True)
+        columns = (it[orders(place)] for place, it in enumerate(frame.iter_columns()))
+        own = frame.with_columns(map(nw.maybe_reset_index, columns)).to_native()
         if external.columns:
-            dummy_columns(own, search)
+            flag_columns(own, search)
         external.inspect(own, search)
 
+    # A PrivateClassifier on its own stores nothing but what its guarantee covers.
+    is_ours = isinstance(getattr(model, "model_", None), Model) and not model.model_.seeded
+    guarantee = model.guarantee_ if is_ours else None
     scored = Scored(members, answers(external.risks, verbatim.cohort))
     guessed = external.guessed_recipe
     if guessed:
@@ -132,5 +138,6 @@ def _from_external(records: AuditInput, members: BoolArray, model: Any) -> Audit
         refit_external if external.refit else None,
         guessed,
         columns,
-        inspect=inspect,
+        guarantee=guarantee,
+        inspect=(lambda *_: None) if guarantee else inspect,
     )

@@ -8,11 +8,11 @@ from typing import Any
 
 from cohortveil.errors import InputError
 from cohortveil.learn.contents import Search
+from cohortveil.learn.external.contents.watching import inspect_object
 from cohortveil.learn.external.estimators import from_estimator
 from cohortveil.learn.external.lightgbm_models import from_lightgbm, load_lightgbm
 from cohortveil.learn.external.model import ExternalModel
 from cohortveil.learn.external.networks import from_onnx, from_torch
-from cohortveil.learn.external.objects import inspect_object
 from cohortveil.learn.external.xgboost_models import from_xgboost, load_xgboost
 
 _PICKLES = (".pkl", ".pickle", ".joblib", ".sav", ".pt", ".pth")
@@ -41,7 +41,7 @@ def adapt(model: Any, positive: Sequence[str]) -> ExternalModel:
 
     def inspect(cells: Any, search: Search) -> None:
         if isfunction(predict) or isbuiltin(predict) or isinstance(predict, partial):
-            search.skips()  # what a function calls may be anywhere
+            search.skips("queries_only")  # what a function calls may be anywhere
         inspect_object(model, predict, cells, search)
 
     return ExternalModel("function", predict, inspect)

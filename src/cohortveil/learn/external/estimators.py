@@ -18,8 +18,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from cohortveil.arrays import BoolArray
 from cohortveil.errors import InputError
+from cohortveil.learn.external.contents.watching import inspect_object
 from cohortveil.learn.external.model import ExternalModel, Risks, as_numbers, positive_classes
-from cohortveil.learn.external.objects import inspect_object
 
 
 def from_estimator(estimator: Any, positive: Sequence[str]) -> ExternalModel:

@@ -13,8 +13,9 @@ import pandas as pd
 from cohortveil.arrays import BoolArray
 from cohortveil.errors import InputError, import_extra
 from cohortveil.learn.contents import Search
+from cohortveil.learn.external.contents.categories import category_columns
+from cohortveil.learn.external.contents.watching import booster_leaves, show_stored
 from cohortveil.learn.external.model import ExternalModel, Risks, as_numbers, positive_classes
-from cohortveil.learn.external.objects import category_columns
 
 _OBJECTIVES = ("binary", "cross_entropy")
 _OF_ONE_TRAINING = re.compile(
@@ -74,22 +75,30 @@ def from_lightgbm(model: Any, positive: Sequence[str]) -> ExternalModel:
     recipe = {key: it for key, it in settings.items() if not _OF_ONE_TRAINING.search(key)}
 
     def inputs(cells: Any) -> Any:
-        if categories:
-            return cells
-        return as_numbers(cells, len(names))
+        if not booster.pandas_categorical:
+            return as_numbers(cells, len(names))
+        if sum(
+            it == nw.Categorical or it == nw.Enum for it in nw.from_native(cells).schema.values()
+        ) != len(booster.pandas_categorical):
+            raise InputError(
+                "The LightGBM model does not say which of its inputs had pandas' category type. "
+                "Pass cohortveil.audit a data frame with the types that it was trained on."
+            )
+        return cells
 
     def risks(trained: Any, cells: Any) -> Any:
         answers = trained.predict(inputs(cells), num_threads=1)
         return 1 - answers if is_reversed else answers
 
     def inspect(cells: Any, search: Search) -> None:
+        show_stored((model, booster.pandas_categorical), cells, search)
         category_columns(cells, search)
-        columns = nw.from_native(cells, eager_only=True).iter_columns()
-        for place, column in enumerate(columns):
-            if place in coded and column.name not in categories:
-                search.names(column.name, pd.factorize(column.to_numpy())[0])
-        for leaves in booster.predict(inputs(cells), pred_leaf=True).reshape(len(cells), -1).T:
-            search.splits(leaves.astype(np.int64))
+        for place, column in enumerate(nw.from_native(cells, eager_only=True).iter_columns()):
+            listed = dumped["feature_infos"].get(names[place], {}).get("values")
+            if listed and column.dtype.is_numeric():
+                search.names(column.name, pd.Index(listed).get_indexer(column.to_numpy()))
+        for leaves in booster_leaves(booster, inputs(cells)):
+            search.splits(leaves)
 
     def refit(cells: Any, labels: BoolArray, seed: int) -> Risks:
         own = recipe | {"seed": seed % 2**31, "num_threads": 1, "verbosity": -1}
@@ -110,9 +119,6 @@ def from_lightgbm(model: Any, positive: Sequence[str]) -> ExternalModel:
 def _categories(booster: Any, coded: Sequence[int]) -> dict[str, Sequence[Any] | None]:
     """LightGBM lists the values of pandas' categorical columns, but not their names."""
     listed, names = booster.pandas_categorical or [], booster.feature_name()
-    if listed and len(listed) != len(coded):
-        raise InputError(
-            "The LightGBM model does not say which of its inputs had pandas' category type. "
-            "Audit it as a function from a data frame to risks, or audit its scores."
-        )
+    if len(listed) != len(coded):  # ordered ones are listed, but are split as numbers
+        return {}
     return {names[place]: values for place, values in zip(sorted(coded), listed, strict=False)}

@@ -13,9 +13,10 @@ from scipy.special import expit, softmax
 from cohortveil.arrays import FloatArray
 from cohortveil.errors import InputError, import_extra
 from cohortveil.learn.contents import Search
-from cohortveil.learn.external.model import ExternalModel, as_numbers, positive_classes, spelled
-from cohortveil.learn.external.objects import inspect_object, named_values
-from cohortveil.learn.onnx_contents import inspect_graph, words_in
+from cohortveil.learn.external.contents.categories import named_values
+from cohortveil.learn.external.contents.watching import inspect_object
+from cohortveil.learn.external.model import ExternalModel, as_numbers, positive_classes
+from cohortveil.learn.onnx_contents import inspect_graph, number_lists_in, words_in
 from cohortveil.learn.onnx_runtime import open_session
 
 _BATCH = 8192
@@ -83,7 +84,7 @@ def from_onnx(path: Path, positive: Sequence[str]) -> ExternalModel:
 
     def inspect(cells: Any, search: Search) -> None:
         inspect_graph(path, feed(cells), search)
-        named_values(cells, set(map(spelled, words)), search)
+        named_values(cells, [words, *number_lists_in(path)], search)
 
     def risks(cells: Any) -> FloatArray:
         (answers,) = session.run([output], feed(cells))

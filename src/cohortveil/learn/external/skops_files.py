@@ -11,7 +11,7 @@ from sklearn.tree._tree import Tree
 
 from cohortveil.arrays import BoolArray, IntArray
 from cohortveil.errors import InputError
-from cohortveil.learn.external.objects import objects_in
+from cohortveil.learn.external.contents.parts import objects_in
 
 _KNOWN_TYPES = frozenset({
     "functools.partial",

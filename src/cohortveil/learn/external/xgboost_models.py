@@ -14,8 +14,9 @@ import numpy as np
 from cohortveil.arrays import BoolArray
 from cohortveil.errors import InputError, import_extra
 from cohortveil.learn.contents import Search
+from cohortveil.learn.external.contents.categories import category_columns
+from cohortveil.learn.external.contents.watching import booster_leaves, show_stored
 from cohortveil.learn.external.model import ExternalModel, Risks, as_numbers, require_numbers
-from cohortveil.learn.external.objects import category_columns
 
 _OBJECTIVES = ("binary:logistic", "reg:logistic")
 
@@ -77,9 +78,11 @@ def _is_sound(learner: dict[str, Any]) -> bool:
 def from_xgboost(model: Any) -> ExternalModel:
     xgboost = import_extra("xgboost", "xgboost")
     if isinstance(model, xgboost.Booster):
-        booster, missing = model, np.nan
+        whole = booster = model
+        missing = np.nan
     elif model.__sklearn_is_fitted__():
-        booster, missing = model.get_booster(), model.missing
+        whole = booster = model.get_booster()
+        missing = model.missing
         if booster.attr("best_iteration") is not None:  # the wrapper predicts with no later tree
             booster = booster[: booster.best_iteration + 1]
     else:
@@ -87,7 +90,8 @@ def from_xgboost(model: Any) -> ExternalModel:
     config = json.loads(booster.save_config())
     if config["learner"]["objective"]["name"] not in _OBJECTIVES:
         raise InputError(f"The XGBoost model's objective must be {' or '.join(_OBJECTIVES)}.")
-    stored = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"].get("model", {})
+    stored = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
+    stored = stored.get("gbtree", stored).get("model", {})
     names, types = booster.feature_names, booster.feature_types
     rounds, width = booster.num_boosted_rounds(), booster.num_features()
     encodings = stored.get("cats", {}).get("enc", [])
@@ -118,11 +122,9 @@ def from_xgboost(model: Any) -> ExternalModel:
 
     def inspect(cells: Any, search: Search) -> None:
         category_columns(cells, search)
-        if stored.get("trees"):
-            for leaves in booster.predict(matrix(cells), pred_leaf=True).reshape(len(cells), -1).T:
-                search.splits(leaves.astype(np.int64))
-        elif "weights" not in stored:
-            search.skips()
+        show_stored(model, cells, search)
+        for leaves in booster_leaves(whole, matrix(cells)):
+            search.splits(leaves)
 
     def refit(cells: Any, labels: BoolArray, seed: int) -> Risks:
         training = matrix(cells, labels)

@@ -1,11 +1,12 @@
 """Any PyTorch module under our sampler, clipping, noise and accounting.
 
-A private module only ever sees one record at a time, and only a throwaway copy of it sees any. So
+A private module only ever sees one record at a time, and only a throwaway build of it sees any. So
 it can't mix records, and what it stores of them is never saved. PyTorch loads only when it is used.
 """
 
 import copy
 import importlib
+import itertools
 import runpy
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -36,6 +37,8 @@ _ROWS_AT_ONCE = 2048
 _GRADIENT_FLOATS = 1 << 24
 """How many numbers of per-record gradients exist at once."""
 to_onnx = None
+Builder = Callable[[], Any]
+"""Makes a new module. A copy would not do: its hooks and lambdas would still reach the old one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,16 +47,6 @@ class TorchModel:
 
     recipe: TorchRecipe
     state: Mapping[str, Any]
-
-    def module(self, inputs: int) -> Any:
-        torch = import_extra("torch", "torch")
-        with torch.random.fork_rng(devices=[]):
-            module = _build(self.recipe, inputs)
-        try:
-            module.load_state_dict({name: torch.tensor(at) for name, at in self.state.items()})
-        except RuntimeError as error:
-            raise InputError("The module does not match the weights of this model.") from error
-        return module.eval()
 
     def score(self, layout: MatrixLayout, cohort: Cohort) -> FloatArray:
         return self.logits(Design.of(layout, cohort))
@@ -66,37 +59,48 @@ class TorchModel:
 
     def logits(self, design: Design) -> FloatArray:
         torch = import_extra("torch", "torch")
-        module = self.module(design.width)
+        build = _builder(self.recipe, design.width, seed=0)
+        state = {name: torch.tensor(array) for name, array in self.state.items()}
+        fresh = partial(_with_state, build, state, training=False)
         with torch.no_grad():
             pieces = [
-                _for_each_record(module, _logit, torch.from_numpy(rows.as_array())).numpy()
+                _for_each_record(fresh, _logit, torch.from_numpy(rows.as_array())).numpy()
                 for rows in design.pieces(_ROWS_AT_ONCE)
             ]
         return np.concatenate([np.empty(0), *pieces])
+
+
+def _with_state(build: Builder, state: Mapping[str, Any], training: bool) -> Any:
+    module = build()
+    try:
+        module.load_state_dict(state)
+    except RuntimeError as error:
+        raise InputError("The module does not match the weights of this model.") from error
+    return module.train(training)
 
 
 def _logit(module: Any, record: Any) -> Any:
     return module(record[None].clone()).reshape(())
 
 
-def _for_each_record(module: Any, function: Callable[..., Any], *columns: Any) -> Any:
+def _for_each_record(fresh: Builder, function: Callable[..., Any], *columns: Any) -> Any:
     """`vmap` is a loop that runs as one batch. What it can't express takes a real loop."""
     torch = import_extra("torch", "torch")
     with suppress(RuntimeError), warnings.catch_warnings(action="ignore"):
-        return torch.func.vmap(partial(function, copy.deepcopy(module)), randomness="different")(
-            *columns
-        )
-    return torch.stack(
-        [function(copy.deepcopy(module), *row) for row in zip(*columns, strict=True)]
-    )
+        return torch.func.vmap(partial(function, fresh()), randomness="different")(*columns)
+    return torch.stack([function(fresh(), *row) for row in zip(*columns, strict=True)])
 
 
 class TorchLearner:
     """Gradient sums from the device. Noise and updates stay in NumPy, on the CPU."""
 
-    def __init__(self, module: Any, examples: Examples, device: str) -> None:
+    def __init__(
+        self, module: Any, build: Builder, examples: Examples, device: str, randomness: Randomness
+    ) -> None:
+        """With a clip, `module` holds the weights and sees no record."""
         self._torch = import_extra("torch", "torch")
         self._device, self._examples = device, examples
+        self._build, self._secret = build, randomness
         self._module = module.to(device).train()
         self._trained = {name: it for name, it in module.named_parameters() if it.requires_grad}
         self.units = examples.units
@@ -109,6 +113,7 @@ class TorchLearner:
 
     def gradient_sum(self, batch: IntArray, clip: float | None) -> FloatArray:
         self.load_parameters()
+        _seed(self._device, self._secret.public_seed())  # dropout's masks stay secret
         total = np.zeros(len(self.parameters))
         at_once = _ROWS_AT_ONCE if clip is None else max(1, _GRADIENT_FLOATS // len(total))
         for block in self._examples.blocks(batch, at_once):
@@ -129,11 +134,14 @@ class TorchLearner:
         sums = torch.zeros(units, len(self.parameters), device=self._device)
         for begin in range(0, len(owners), at_once):
             records = self._tensors(block, begin, begin + at_once)
-            gradients = _for_each_record(self._module, self._record_gradient, *records)
+            gradients = _for_each_record(self._fresh, self._record_gradient, *records)
             sums.index_add_(0, owners[begin : begin + at_once], gradients)
         norms = torch.linalg.vector_norm(sums, dim=1, dtype=torch.float64).cpu().numpy()
         factors = clipping_factors(norms**2, np.zeros(units), np.arange(units + 1), clip)
         return torch.tensor(factors, device=self._device) @ sums.nan_to_num_(0, 0, 0)
+
+    def _fresh(self) -> Any:
+        return _with_state(self._build, self._module.state_dict(), True).to(self._device)
 
     def _record_gradient(self, module: Any, record: Any, label: Any) -> Any:
         torch = self._torch
@@ -165,15 +173,22 @@ def fit(
 ) -> Model:
     def descend(examples: Examples, plan: TrainingPlan, tuning: Tuning, _: object) -> TorchModel:
         device, width = recipe.device or "cpu", examples.design.width
+        build = _builder(recipe, width, randomness.public_seed())
         with _own_generator(device, randomness.public_seed()):
-            module = _build(recipe, width)
-            _refuse_unsuitable(module, width, recipe.private)
+            module = build()
+            _refuse_unsuitable(module, build, width, recipe.private)
             if recipe.module is None:
                 module[-1].bias.data.fill_(tuning.first_logit)
-            learner = TorchLearner(module, examples, device)
+            before = _arrays(module.state_dict())
+            learner = TorchLearner(module, build, examples, device, randomness)
             plan.descend(learner, tuning, randomness)
             learner.load_parameters()
-        state = {name: tensor.cpu().numpy().copy() for name, tensor in module.state_dict().items()}
+        trained = {
+            name: it
+            for name, it in module.named_parameters(remove_duplicate=False)
+            if it.requires_grad
+        }
+        state = before | _arrays(trained if recipe.private else module.state_dict())
         return TorchModel(recipe, state)
 
     return fit_by_descent(cohort, recipe, unit, randomness, plan, descend)
@@ -187,35 +202,52 @@ def from_tensors(recipe: TorchRecipe, layout: MatrixLayout, tensors: dict[str, A
     return TorchModel(recipe, tensors)
 
 
+def _arrays(tensors: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
+
+
 @contextmanager
 def _own_generator(device: str, seed: int) -> Iterator[None]:
-    """Seed initialization and dropout, and leave the caller's generators as they were."""
+    """Seed what is drawn inside, and leave the caller's generators as they were."""
     torch = import_extra("torch", "torch")
-    gpus, index = [], torch.device(device).index
-    if device != "cpu":
-        if (index or 0) >= torch.cuda.device_count():
-            raise InputError(f"PyTorch finds no CUDA GPU for device = '{device}'.")
-        gpus = [torch.cuda.current_device() if index is None else index]
-    with torch.random.fork_rng(devices=gpus):
-        torch.default_generator.manual_seed(seed)
-        for gpu in gpus:
-            with torch.cuda.device(gpu):
-                torch.cuda.manual_seed(seed)
+    if device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
+        raise InputError(f"PyTorch finds no CUDA GPU for device = '{device}'.")
+    with torch.random.fork_rng(devices=[] if device == "cpu" else [torch.device(device)]):
+        _seed(device, seed)
         yield
 
 
-def _build(recipe: TorchRecipe, inputs: int) -> Any:
+def _seed(device: str, seed: int) -> None:
+    torch = import_extra("torch", "torch")
+    torch.default_generator.manual_seed(seed)
+    if device != "cpu":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
+
+
+def _builder(recipe: TorchRecipe, inputs: int, seed: int) -> Builder:
     nn = import_extra("torch", "torch").nn
-    if recipe.module is None:
-        layers = []
-        for width in recipe.layers:
-            layers += [nn.Linear(inputs, width), nn.ReLU()]
-            inputs = width
-        return nn.Sequential(*layers, nn.Linear(inputs, 1))
-    module = (_factory(recipe.module) if isinstance(recipe.module, str) else recipe.module)(inputs)
-    if not isinstance(module, nn.Module):
-        raise InputError("'module' must take the number of inputs and return a torch.nn.Module.")
-    return module.float()
+    factory = _factory(recipe.module) if isinstance(recipe.module, str) else recipe.module
+    made: list[Any] = []
+
+    def layers(inputs: int) -> Any:
+        widths = itertools.pairwise([inputs, *recipe.layers, 1])
+        return nn.Sequential(*[it for pair in widths for it in (nn.Linear(*pair), nn.ReLU())][:-1])
+
+    def build() -> Any:
+        with _own_generator("cpu", seed):
+            module = (factory or layers)(inputs)
+        if not isinstance(module, nn.Module):
+            raise InputError(
+                "'module' must take the number of inputs and return a torch.nn.Module."
+            )
+        if not made:
+            made.append(module)
+        elif {*map(id, module.modules())} & {*map(id, made[0].modules())}:
+            module = copy.deepcopy(module)  # the function hands out parts that it made once
+        return module.float()
+
+    return build
 
 
 def _factory(name: str) -> Any:
@@ -228,7 +260,7 @@ def _factory(name: str) -> Any:
         raise InputError(f"Cannot load module '{name}': {error}") from error
 
 
-def _refuse_unsuitable(module: Any, inputs: int, private: bool) -> None:
+def _refuse_unsuitable(module: Any, build: Builder, inputs: int, private: bool) -> None:
     """Only made-up inputs are used, so this costs no privacy."""
     torch = import_extra("torch", "torch")
     probe = torch.randn(4, inputs)
@@ -241,21 +273,21 @@ def _refuse_unsuitable(module: Any, inputs: int, private: bool) -> None:
             raise InputError("The module must return one logit for each record.")
         if not any(tensor.requires_grad for tensor in module.parameters()):
             raise InputError("The module has no parameters to train.")
-        if private and _needs_its_batch(module, probe):
+        if private and _needs_its_batch(module, build, probe):
             raise InputError(
                 "The module cannot be trained privately: a record's output depends on the other "
                 "records of its batch, or on their statistics, and it would only ever see one."
             )
 
 
-def _needs_its_batch(module: Any, probe: Any) -> bool:
+def _needs_its_batch(module: Any, build: Builder, probe: Any) -> bool:
     """Such a module would be private too, but would not compute what its author meant."""
     torch = import_extra("torch", "torch")
     if any(isinstance(it, torch.nn.modules.batchnorm._BatchNorm) for it in module.modules()):
         return True
     # A last layer that starts at zero would hide what lies below it.
-    stirred = copy.deepcopy(module)
-    for tensor in stirred.parameters():
-        tensor.add_(torch.randn_like(tensor), alpha=0.1)
-    alone = _for_each_record(stirred, _logit, probe)
-    return not alone.allclose(stirred(probe.clone()).reshape(-1), rtol=1e-3, atol=1e-4)
+    state = module.state_dict()
+    state |= {name: it + 0.1 * torch.randn_like(it) for name, it in module.named_parameters()}
+    fresh = partial(_with_state, build, state, training=False)
+    alone = _for_each_record(fresh, _logit, probe)
+    return not alone.allclose(fresh()(probe.clone()).reshape(-1), rtol=1e-3, atol=1e-4)

@@ -92,11 +92,6 @@ class TrainingPlan:
     def guarantee(self) -> Guarantee | None:
         if self.delta is None:
             return None
-        if self.delta < SMALLEST_DELTA:
-            raise InputError(
-                f"delta must be at least {SMALLEST_DELTA:g}. A smaller one would rest on noise "
-                "beyond 9.4 standard deviations, where the generator's noise ends."
-            )
         counted = ("The number of training units, which is counted with noise.",)
         declared = ("The number of training units, which the study declares to be public.",)
         return Guarantee(
@@ -182,7 +177,7 @@ def _private_plan(
     ledger_delta: float | None,
 ) -> TrainingPlan:
     rate, steps = sampling(units, *_batching(recipe, units))
-    delta = recipe.delta or ledger_delta or default_delta(units)
+    delta = recipe.delta or max(ledger_delta or default_delta(units), SMALLEST_DELTA)
     most_units = units + (round(4 * count.noise) if count else 0)
     if recipe.delta and (problem := delta_problem(delta, most_units)):
         raise InputError(problem)
@@ -210,6 +205,11 @@ def default_delta(units: int) -> float:
 
 
 def delta_problem(delta: float, units: int) -> str | None:
+    if delta < SMALLEST_DELTA:
+        return (
+            f"delta must be at least {SMALLEST_DELTA:g}. A smaller one would rest on noise beyond "
+            "9.4 standard deviations, where the generator's noise ends."
+        )
     if delta < 1 / units:
         return None
     return (

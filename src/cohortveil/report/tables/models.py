@@ -109,7 +109,8 @@ def _privacy(rows: Rows) -> Iterator[Table]:
     )
     yield pivot(
         "The ledger",
-        "All models saved from this study together. One plain model makes the total unbounded.",
+        "All models entered for this study together, also private ones that were held. "
+        "One plain model makes the total unbounded.",
         rows.where(metric="total_epsilon"),
         ("Per", lambda row: str(row["unit"])),
         {

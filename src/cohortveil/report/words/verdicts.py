@@ -46,8 +46,7 @@ _SENTENCES = {
         "stored_rows": "The model holds {found}",
         "rare_categories": "The model holds {found}",
         "small_leaves": "The model holds {found}",
-        "search_failed": "The search of the model failed part of the way, so it may hold its "
-        "members' rows",
+        "unread": "Part of the model could not be searched, and may hold its members' rows",
         "proven": "The guarantee covers everything that the model holds, and a search of it found "
         "no member's row and no group of fewer than 11 patients",
         "nothing_found": "A search of the model found no member's row, and no category, encoding "
@@ -129,6 +128,8 @@ def _membership(facts: Facts) -> Facts:
     asides = {
         "surrogate": "; the reference models are surrogates, and the model's own recipe may "
         "show more",
+        "released_only": ". That is for the released table. `train` skips the steps that look at "
+        "other patients, so the model that it saves has this guarantee for the source",
         "queries_only": "; this is by queries only, and the model's file may show more",
     }
     return {
@@ -145,10 +146,12 @@ def _membership(facts: Facts) -> Facts:
 def _who(found: Facts) -> str:
     if not found["group"]:
         return f"all {found['patients']:,} patients"
-    column, value = found["group"]
+    column, value, outcome = found["group"]
     records = "one record" if value == "1" else f"{value} records"
     trait = {"outcome": f"a {value} outcome", "records": records}.get(column, f"{column} = {value}")
-    return f"the {found['patients']:,} patients with {trait}"
+    return f"the {found['patients']:,} patients with {trait}" + (
+        f" and a {outcome} outcome" if outcome else ""
+    )
 
 
 def _figures(found: Facts) -> str:
