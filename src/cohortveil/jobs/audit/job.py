@@ -20,6 +20,7 @@ from cohortveil.jobs.audit.subject import AuditedModel, from_model, from_scores
 from cohortveil.jobs.choice import with_usefulness
 from cohortveil.jobs.execution.context import JobInput, JobOutput
 from cohortveil.jobs.execution.cost import Meter
+from cohortveil.jobs.execution.workers import one_thread
 from cohortveil.jobs.gate import ModelProduct, gate
 from cohortveil.jobs.train import refit
 from cohortveil.learn.recipe import default_recipes
@@ -46,7 +47,7 @@ def audit_model(
     target = SingleModel(job, known, meter)
     references, recipe, origin = _references(audited, target)
     surrogate = origin != "own"
-    with meter.stage("contents"):
+    with meter.stage("contents"), one_thread():
         contents = audited.inspect and search_contents(
             audited.inspect, audited.cohort.patients[members]
         )
