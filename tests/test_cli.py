@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 import tomllib
@@ -124,7 +125,8 @@ def test_a_disk_that_fills_up_is_named_and_leaves_nothing(write_study, tmp_path,
         capture_output=True,
         text=True,
     )
-    assert (done.returncode, done.stderr) == (1, "Error: File too large.\n")
+    assert done.returncode == 1
+    assert re.fullmatch(rf"Error: {tmp_path}/out/re\w+\.\w+: File too large\.\n", done.stderr)
     assert not (tmp_path / "out").exists()
 
 

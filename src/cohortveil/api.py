@@ -7,26 +7,27 @@ files as its command. Past a limit, `Results.exceeded` says why, and no table or
 Each job imports what it needs when it is called, so that no command pays for another's libraries.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
+from cohortveil.data.schema import DateOrder, DecimalMark, source_of
 from cohortveil.errors import InputError
 from cohortveil.findings import Findings
 from cohortveil.jobs.execution.context import JobInput, JobOutput, read_input, study_inputs
 from cohortveil.jobs.execution.cost import measure_costs
 from cohortveil.jobs.execution.provenance import provenance
 from cohortveil.jobs.execution.workers import Progress, Workers, unwatched
-from cohortveil.output import Writer, check_destination, publish, set_aside
+from cohortveil.output import Writer, check_destination, publish
 from cohortveil.report.words.english import worded, worded_notes
 from cohortveil.results import Results
 from cohortveil.settings import Engine, TableFormat
 from cohortveil.study.file import Study, StudyLike, load_study
 
 if TYPE_CHECKING:
-    from cohortveil.arrays import FloatArray
     from cohortveil.learn.model import Model
 
 PathText = str | PathLike[str]
@@ -93,7 +94,13 @@ def run(
 
     checkpoints = Checkpoints(_folder(out))
     work, pool = partial(run_grid, checkpoints=checkpoints), Workers(workers, scheduler, progress)
-    results = _carry_out("run", work, load_study(study), data, out, pool)
+    try:
+        results = _carry_out("run", work, load_study(study), data, out, pool)
+    except KeyboardInterrupt as interruption:
+        if finished := checkpoints.count():
+            kept = f"{finished:,} finished run(s) are kept in {out}"
+            interruption.add_note(f"{kept}, and the same command goes on from there.")
+        raise
     checkpoints.discard()
     return results
 
@@ -132,13 +139,17 @@ def train(
     from cohortveil.jobs.train import train_model
 
     study = load_study(study)
-    (model, _), (strategy, _) = study.model(model), study.strategy(strategy)
+    (model, recipe), (strategy, _) = study.model(model), study.strategy(strategy)
     if ledger is None and study.path:
         ledger = study.path.with_suffix(".ledger.json")
     book = None if ledger is None else Path(ledger)
     work = partial(train_model, model=model, strategy=strategy, ledger=book, onnx=onnx)
     pool = Workers(workers, scheduler, progress)
-    return _carry_out("train", work, study, data, out, pool, also_read=[book] if book else [])
+    books = [book] if book else []
+    with _telling_of_changes(books):
+        return _carry_out(
+            "train", work, study, data, out, pool, also_read=books, private=recipe.private
+        )
 
 
 def audit(
@@ -169,14 +180,36 @@ def audit(
     return _carry_out("audit", work, load_study(study), data, out, pool, also_read=files)
 
 
-def predict(model: "Model | PathText", data: Any, *, module: str | None = None) -> "FloatArray":
-    """The risk of each raw record, in order. `module` allows a torch model's code to be loaded."""
+def predict(
+    model: "Model | PathText",
+    data: Any,
+    *,
+    keep: str | Sequence[str] | None = None,
+    encoding: str = "utf-8",
+    delimiter: str | None = None,
+    decimal: DecimalMark | None = None,
+    date_order: DateOrder | None = None,
+    force: bool = False,
+    module: str | None = None,
+) -> Any:
+    """The risk of each raw record, in order, as an array.
+
+    With `keep`, it is a Polars frame of those columns and `risk`. `decimal` and `date_order`
+    replace the model's own, for records that are written otherwise. Records that are plainly
+    coded differently from training are refused, unless `force` is set. `module` allows a torch
+    model's code to be loaded.
+    """
+    from cohortveil.jobs.predict import scored_records
     from cohortveil.learn.export.model_file import load_model
-    from cohortveil.learn.scoring import predict_records
 
     if isinstance(model, str | PathLike):
         model = load_model(Path(model), module)
-    return predict_records(model, data)
+    written = source_of(
+        encoding=encoding, delimiter=delimiter, decimal=decimal, date_order=date_order
+    )
+    kept = [keep] if isinstance(keep, str) else keep or []
+    table = scored_records(model, data, kept, written, force)
+    return table["risk"].to_numpy(writable=True) if keep is None else table
 
 
 def _carry_out(
@@ -188,12 +221,14 @@ def _carry_out(
     workers: Workers,
     engine: Engine = "polars",
     also_read: Sequence[Path] = (),
+    private: bool = False,
 ) -> Results:
     folder, products = _folder(out), _PRODUCTS.get(command, ())
     inputs = (*study_inputs(study, data), *also_read)
     if folder is not None:
         check_destination(folder, (*_REPORT_FILES, *products), inputs)
-    job = read_input(study, data, workers, engine)
+        _refuse_other_products(folder, command)
+    job = read_input(study, data, workers, engine, private)
     output = work(job)
     findings = worded(Findings.merged([output.findings, measure_costs(job.meter.costs)]))
     notes = (
@@ -207,10 +242,40 @@ def _carry_out(
             "results.json": lambda file: file.write(results.to_json().encode()),
             "report.html": lambda file: file.write(results.to_html().encode()),
         }
-        publish(folder, report | dict(output.writers), inputs)
-        for stale in set(products) - set(output.writers):
-            set_aside(folder / stale)
+        _refuse_other_products(folder, command)  # one may have come while this job ran
+        with _telling_of_changes([folder / name for name in (*_REPORT_FILES, *products)]):
+            publish(folder, report | dict(output.writers), inputs, outdated=products)
     return results
+
+
+def _refuse_other_products(folder: Path, command: str) -> None:
+    """A report would pass for the verdict on whichever table or model lies beside it."""
+    if not any((folder / name).exists() for name in _REPORT_FILES):
+        return
+    for other, products in _PRODUCTS.items():
+        for name in products:
+            if other != command and (folder / name).exists():
+                raise InputError(
+                    f"{folder} holds {name} and its report from `{other}`, which `{command}` "
+                    "would replace with its own. Choose another folder with --out."
+                )
+
+
+@contextmanager
+def _telling_of_changes(paths: Sequence[Path]) -> Iterator[None]:
+    """An interruption says which of these files were written before it."""
+
+    def stamp(path: Path) -> tuple[int, int] | None:
+        return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
+
+    before = {path: stamp(path) for path in paths}
+    try:
+        yield
+    except KeyboardInterrupt as interruption:
+        for path in paths:
+            if stamp(path) not in (before[path], None):
+                interruption.add_note(f"{path} was written, and is kept.")
+        raise
 
 
 def _folder(out: PathText | None) -> Path | None:

@@ -1,18 +1,21 @@
 """The command line: arguments only. Each command is one call into the Python API."""
 
 import json
+import os
 import signal
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import App, CycloptsError, Parameter
 
 import cohortveil
-from cohortveil.errors import InputError
+from cohortveil.errors import InputError, InputWarning, printable
 
 if TYPE_CHECKING:
     from cohortveil.results import Results
@@ -34,6 +37,8 @@ Strategy = Annotated[str | None, Parameter(help="The strategy's name; by default
 Engine = Annotated[Literal["polars", "spark"], Parameter(help="What holds the records.")]
 Workers = Annotated[int | None, Parameter(help="Processes; by default one a core, up to 8.")]
 Scheduler = Annotated[str | None, Parameter(help="The address of a Dask scheduler to train on.")]
+Encoding = Annotated[str, Parameter(help="The text encoding, such as cp949.")]
+Delimiter = Annotated[str | None, Parameter(help="What parts cells, if not , ; | or a tab.")]
 Module = Annotated[str | None, Parameter(help="The code of a torch model, as in its study file.")]
 
 
@@ -54,8 +59,9 @@ def init(
     *,
     outcome: str | None = None,
     positive: list[str] | None = None,
-    encoding: str = "utf-8",
+    encoding: Encoding = "utf-8",
     member: str | None = None,
+    delimiter: Delimiter = None,
 ) -> None:
     """Print a draft study file for a person to review.
 
@@ -63,11 +69,9 @@ def init(
         data: The extract.
         outcome: The column that models should predict.
         positive: An outcome value that counts as positive. Repeat it for several.
-        encoding: The text encoding, such as cp949.
         member: The file in a zip, or the sheet in a workbook.
     """
-    draft = cohortveil.init(data, outcome, positive, encoding, member)
-    sys.stdout.buffer.write(draft.encode())  # a study file is UTF-8, whatever the console uses
+    _print_file(cohortveil.init(**locals()))
 
 
 @app.command(sort_key=3)
@@ -127,17 +131,34 @@ def train(
 
 
 @app.command(sort_key=6)
-def predict(model: Path, data: Path, /, *, module: Module = None) -> None:
+def predict(
+    model: Path,
+    data: Path,
+    /,
+    *,
+    keep: list[str] | None = None,
+    encoding: Encoding = "utf-8",
+    delimiter: Delimiter = None,
+    decimal: Literal[".", ","] | None = None,
+    date_order: Literal["dmy", "mdy"] | None = None,
+    force: bool = False,
+    module: Module = None,
+) -> None:
     """Print the risk of each raw record, in order, as CSV.
 
     Args:
         model: A model file that train wrote.
         data: The records.
+        keep: A column to print beside the risk, such as a key. Repeat it for several.
+        decimal: The records' decimal mark; by default the model's.
+        date_order: Their order of day and month; by default the model's.
+        force: Score records even if they seem to be coded differently from training.
     """
-    import polars as pl
+    keep = keep or []
+    table = cohortveil.predict(**locals())
+    from cohortveil.jobs.predict import as_csv
 
-    risks = cohortveil.predict(model, data, module=module)
-    sys.stdout.write(pl.DataFrame({"risk": risks}).write_csv())
+    _print_file(as_csv(table))
 
 
 @app.command(sort_key=7)
@@ -221,6 +242,18 @@ def budget(
         print(f"delta {answer.delta:g}")
 
 
+def _print_file(text: str) -> None:
+    """In UTF-8, whatever the console uses."""
+    try:
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        # Python would try the same bytes again as it exits, and report that with another status.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        error.filename = "standard output"
+        raise
+
+
 def _report(job: Callable[..., "Results"], out: Path, **arguments: Any) -> int:
     from cohortveil.report.terminal import print_summary, progress_bars
 
@@ -234,20 +267,31 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # A polite kill then cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return app(arguments, exit_on_error=False) or 0
+        with warnings.catch_warnings(action="always", category=InputWarning):
+            warnings.showwarning = partial(_show_warning, warnings.showwarning)
+            return app(arguments, exit_on_error=False) or 0
     except CycloptsError:
         return BAD_INPUT
     except InputError as error:
         return _stop(f"Error: {error}", BAD_INPUT)
-    except KeyboardInterrupt:
-        return _stop("Interrupted.", INTERRUPTED)
+    except KeyboardInterrupt as interruption:
+        kept = getattr(interruption, "__notes__", ["Nothing was written."])
+        return _stop(printable(" ".join(["Interrupted.", *kept])), INTERRUPTED)
     except OSError as error:
-        return _stop(f"Error: {error.strerror or type(error).__name__}.", FAILED)
+        file = f"{printable(str(error.filename))}: " if error.filename else ""
+        return _stop(f"Error: {file}{error.strerror or type(error).__name__}.", FAILED)
     except Exception as error:
         # Another library's message may quote a patient's values, so only the place is shown.
         lines = "".join(traceback.format_exception(error)).splitlines(keepends=True)
         place = "".join(line for line in lines if line.startswith('  File "'))
         return _stop(f"{place}Internal error: {type(error).__name__}. Please report it.", FAILED)
+
+
+def _show_warning(otherwise: Callable[..., None], message: Any, *details: Any) -> None:
+    if isinstance(message, InputWarning):
+        print(f"Warning: {printable(str(message))}", file=sys.stderr)
+    else:
+        otherwise(message, *details)
 
 
 def _stop(message: str, status: int) -> int:

@@ -3,8 +3,8 @@
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -44,22 +44,46 @@ def _overlap(target: Path, source: Path) -> bool:
     return same or target.is_relative_to(source) or source.is_relative_to(target)
 
 
-def publish(folder: Path, writers: Mapping[str, Writer], inputs: Collection[Path] = ()) -> None:
-    """Write every file out of sight, and only then give them their names, in order."""
+def publish(
+    folder: Path,
+    writers: Mapping[str, Writer],
+    inputs: Collection[Path] = (),
+    outdated: Iterable[str] = (),
+) -> None:
+    """Write every file out of sight, and only then give them their names, in order.
+
+    The `outdated` files lose their names first, so that at no moment does one lie beside a newer
+    report. Those that nothing replaces are kept under other names.
+    """
     check_destination(folder, writers, inputs)
     with ExitStack() as cleanup:
         if not folder.exists():
             folder.mkdir(mode=0o700, parents=True)
             cleanup.callback(_remove_if_empty, folder)
-        commits = [_stage(folder / name, writer, cleanup) for name, writer in writers.items()]
-        for commit in commits:
-            commit()
+        commits = {}
+        for name, writer in writers.items():
+            with _naming(folder / name):
+                commits[name] = _stage(folder / name, writer, cleanup)
+        aside = {name: _set_aside(folder / name) for name in outdated if (folder / name).exists()}
+        for name, commit in commits.items():
+            with _naming(folder / name):
+                commit()
+        for path in (aside[name] for name in aside.keys() & writers.keys()):
+            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
 
 
-def set_aside(path: Path) -> None:
-    """Rename earlier output, so that nobody takes it for the subject of a newer report."""
-    if path.exists():
-        path.rename(path.with_name(f"superseded-{secrets.token_hex(4)}-{path.name}"))
+@contextmanager
+def _naming(target: Path) -> Iterator[None]:
+    """An error such as a full disk names no file, or only the hidden one."""
+    try:
+        yield
+    except OSError as error:
+        error.filename, error.filename2 = str(target), None
+        raise
+
+
+def _set_aside(path: Path) -> Path:
+    return path.rename(path.with_name(f"superseded-{secrets.token_hex(4)}-{path.name}"))
 
 
 def _stage(target: Path, writer: Writer, cleanup: ExitStack) -> Callable[[], object]:
@@ -71,7 +95,8 @@ def _stage(target: Path, writer: Writer, cleanup: ExitStack) -> Callable[[], obj
     nameless = _open_nameless(target.parent)
     flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
     descriptor = os.open(hidden, flags, 0o600) if nameless is None else nameless
-    file = cleanup.enter_context(os.fdopen(descriptor, "w+b"))
+    file = os.fdopen(descriptor, "w+b")
+    cleanup.callback(_discard, file)
     writer(file)
     file.flush()
     os.fsync(descriptor)
@@ -84,6 +109,11 @@ def _stage(target: Path, writer: Writer, cleanup: ExitStack) -> Callable[[], obj
         hidden.replace(target)
 
     return commit
+
+
+def _discard(file: BinaryIO) -> None:
+    with suppress(OSError):  # closing tries once more to write what did not fit
+        file.close()
 
 
 def _open_nameless(folder: Path) -> int | None:

@@ -19,4 +19,7 @@ def _value(value: Any) -> str:
         return f"{{ {', '.join(toml_pairs(value))} }}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_value, value))}]"
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return "".join(
+        sign if sign.isprintable() else f"\\U{ord(sign):08x}"
+        for sign in json.dumps(value, ensure_ascii=False)
+    )

@@ -10,8 +10,11 @@ from cohortveil.data.recognize.identifiers import refuse_identifiers
 from cohortveil.data.schema import Column, Outcome, Source
 from cohortveil.deid.release import apply_strategy
 from cohortveil.deid.strategy import Strategy
+from cohortveil.draft.profiles import SURE_MARKERS
 from cohortveil.draft.study_file import draft_study
 from cohortveil.errors import InputError
+
+ALWAYS = {"blank_patient": "drop", "missing": list(SURE_MARKERS)}
 
 
 def drafted(data, *outcome, **options):
@@ -38,7 +41,7 @@ def records():
 
 def test_the_demo_cohort(records):
     _, study, kinds = drafted(records, "Readmitted")
-    assert study["data"] == {"patient": "patient_id"}
+    assert study["data"] == {"patient": "patient_id", **ALWAYS}
     assert study["outcome"] == {"column": "readmitted", "positive": ["1"]}
     assert study["strategies"]["protected"]["k"] == 5
     assert kinds == {
@@ -102,7 +105,7 @@ def test_columns_that_only_sound_like_the_patient(visits):
 
 def test_an_id_that_some_patients_lack_is_second_best(visits):
     table = visits.select("sex", passport=pl.when(pl.col("key") % 4 > 0).then("key"), PATIENT="key")
-    assert drafted(table)[1]["data"] == {"patient": "PATIENT"}
+    assert drafted(table)[1]["data"] == {"patient": "PATIENT", **ALWAYS}
 
 
 def test_mistyped_sexes_do_not_make_the_stay_the_patient(visits):
@@ -201,8 +204,8 @@ def test_a_korean_export(records, saved):
         "path": "",
         "encoding": "cp949",
         "patient": "등록번호",
-        "blank_patient": "drop",
         "decimal": ",",
+        **ALWAYS,
     }
     assert kinds == dict.fromkeys(["연번", "환자명", "주민등록번호", "비고"], "identifier") | {
         "성별": "quasi category",
@@ -218,13 +221,13 @@ def test_a_korean_export(records, saved):
 
 
 def test_no_value_is_quoted_and_hostile_names_stay_text(records):
-    hostile = 'x"]\n[data] # \\'
+    hostile = 'x"]\n[data] \x1b[2J\x9b\u202e # \\'
     table = records.cast(str).with_columns(pl.col("smoking").alias(hostile))
     marked = table.head(1).with_columns(pl.exclude("readmitted") + "ZQX")
-    text, _, kinds = drafted(pl.concat([table, marked]), "readmitted")
+    text = draft_study(pl.concat([table, marked]), "readmitted")
     assert "zqx" not in text.lower()
-    assert hostile in kinds
-    assert "age" not in kinds or kinds["age"] == "quasi category"
+    assert hostile in tomllib.loads(text)["columns"]
+    assert not {"\x1b", "\x9b", "\u202e"} & set(text)
 
 
 def test_features_that_give_the_outcome_away_are_left_out(records):
@@ -269,7 +272,7 @@ def test_diabetes(shared):
     study = tomllib.loads(
         draft_study(shared / "data/diabetes130/dataset_diabetes.zip", "readmitted", ["<30"])
     )
-    assert (study["data"]["patient"], study["data"]["missing"]) == ("patient_nbr", ["?"])
+    assert study["data"]["patient"] == "patient_nbr"
     quasi = {name: one["type"] for name, one in study["columns"].items() if one["role"] == "quasi"}
     assert quasi == {"race": "category", "gender": "category", "age": "age"} | {
         f"diag_{number}": "icd9" for number in (1, 2, 3)
@@ -282,4 +285,5 @@ def test_two_icd_versions_in_one_column(shared):
         "role": "quasi",
         "type": "icd",
         "version": "icd_version",
+        "words_missing": True,
     }

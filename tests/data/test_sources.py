@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from cohortveil.data.engine import fetched
 from cohortveil.data.read import delimited, packing
 from cohortveil.data.read.limits import LONGEST_CELL, MOST_COLUMNS
+from cohortveil.data.read.table import Request
 from cohortveil.errors import InputError
 
 CLEAN = """\
@@ -81,9 +82,7 @@ def test_pieces_of_any_size_give_what_the_csv_module_wrote(rows, piece):
     csv.writer(text).writerows([("n", "a", "b"), *((str(n), *row) for n, row in enumerate(rows))])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(delimited, "_PIECE", piece)
-        table = delimited.read_delimited(
-            io.BytesIO(text.getvalue().encode()), "nab", "utf-8", "x", False
-        )
+        table = delimited.read_delimited(io.BytesIO(text.getvalue().encode()), Request("nab"), "x")
     found = fetched(table.frame)["a", "b"].fill_null("").rows()
     assert [(a.strip(), b.strip()) for a, b in found] == [(a.strip(), b.strip()) for a, b in rows]
 

@@ -76,8 +76,8 @@ def test_spellings_of_one_value(labels, kind, cells, expected):
         ("icd9", "block", {"428.0": "420-429", "V57": "V50-V59", "E909": "E900-E909"}),
         ("icd9", "chapter", {"8": "001-139", "999.9": "800-999", "V57": "V01-V91"}),
         ("icd10", "category", {"M45X9": "M45", "E11.40": "E11", "M7926A": "M79", "U23.4": "U23"}),
-        ("icd10", "block", {"E11.40": "E10-E14", "C16": "C15-C26", "E08": "E08-E13"}),
-        ("icd10", "chapter", {"D49": "C00-D48", "O9A.1": "O00-O99", "U60": "U00-U85"}),
+        ("icd10", "block", {"E11.40": "E10-E14", "C16": "C15-C26", "E08": "E08-E09"}),
+        ("icd10", "chapter", {"D49": "C00-D49", "O9A.1": "O00-O9A", "U60": "U00-U99"}),
     ],
 )
 def test_levels(labels, kind, level, expected):
@@ -90,7 +90,9 @@ def test_only_hiding_changes_a_missing_value(labels):
 
 def test_blocks_are_those_of_the_who(labels):
     categories = [code for code in simple_icd_10.get_all_codes() if simple_icd_10.is_category(code)]
-    assert labels(categories, "icd10", "block") == list(map(simple_icd_10.get_parent, categories))
+    widened = {"A92-A99": "A90-A99", "O94-O99": "O94-O9A"}
+    blocks = [widened.get(block, block) for block in map(simple_icd_10.get_parent, categories)]
+    assert labels(categories, "icd10", "block") == blocks
 
 
 def test_icd9_chapters_group_codes_as_another_library_does(labels):
@@ -202,7 +204,7 @@ def test_ambiguous_cells_name_the_setting_that_settles_them(labels, kind, cells,
 
 def test_other_cells_settle_an_ambiguous_one(labels):
     assert labels(["03/04/2019", "04/13/2019"], "date") == ["2019-03-04", "2019-04-13"]
-    assert labels(["1.234", "2,5"], "number") == ["1234", "2.5"]
+    assert labels(["1,234", "2,5"], "number") == ["1.234", "2.5"]
     with pytest.raises(InputError, match="decimal"):
         labels(["1.234", "2.5"], "number", decimal=",")
 

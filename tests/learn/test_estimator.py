@@ -30,7 +30,9 @@ def test_every_kind_of_frame_gives_the_same_model():
 
 
 def test_the_patient_column_is_the_unit_and_never_an_input():
-    estimator = PrivateClassifier(0.5, patient="patient", columns={"code": {"type": "icd10"}})
+    estimator = PrivateClassifier(
+        0.5, patient="patient", columns={"code": {"type": "icd10"}}, classes=("alive", "died")
+    )
     estimator.fit(X, np.where(Y, "died", "alive"))
     assert (estimator.guarantee_.units, estimator.guarantee_.unit) == (4000, "patient")
     assert estimator.guarantee_.epsilon <= 0.5

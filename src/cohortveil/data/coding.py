@@ -1,15 +1,16 @@
 """From an extract's cells to fields and integer codes, by way of each column's distinct values."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import narwhals as nw
 import polars as pl
 
+from cohortveil.arrays import IntArray
 from cohortveil.data.engine import Frame, Lookup, count, counted, mapped
 from cohortveil.data.field import Field
-from cohortveil.data.parse import dates, numbers
+from cohortveil.data.parse import ages, code_lists, dates
+from cohortveil.data.parse.conventions import Authority, Evidence
 from cohortveil.data.parse.diagnoses import version_prefixes
 from cohortveil.data.parse.hierarchy import as_in_hierarchy, read_hierarchy
 from cohortveil.data.parse.values import (
@@ -21,9 +22,20 @@ from cohortveil.data.parse.values import (
     positions,
 )
 from cohortveil.data.read.extract import Extract
-from cohortveil.data.schema import Column, ColumnType, Hierarchy, Source
-from cohortveil.data.spelling import HIDDEN_LABEL, NO_VALUE, among, are_words, present_text
+from cohortveil.data.schema import AGE_UNITS, Column, Hierarchy, Source
+from cohortveil.data.spelling import (
+    HIDDEN_LABEL,
+    NO_VALUE,
+    among,
+    are_typed,
+    are_words,
+    as_text,
+    header_key,
+    present_text,
+)
 from cohortveil.errors import InputError
+
+_UNIT_ENDINGS = ("_unit", "_units", "unit", "units", "u", "_uom", "_cod", "단위", "_단위")
 
 
 def source_columns(columns: Mapping[str, Column]) -> list[str]:
@@ -31,42 +43,75 @@ def source_columns(columns: Mapping[str, Column]) -> list[str]:
     names = (
         part
         for name, column in columns.items()
-        for part in (column.born or name, column.at, column.version)
+        for part in (*(column.dates or [name]), column.qualifier)
     )
     return [name for name in dict.fromkeys(names) if name is not None]
+
+
+def _without_units(columns: Mapping[str, Column]) -> list[str]:
+    return [name for name, it in columns.items() if it.type == "age" and not (it.unit or it.born)]
+
+
+def unit_columns(columns: Mapping[str, Column]) -> list[str]:
+    """What a column would be called that gives the unit of an age which declares none."""
+    stems = [stem for name in _without_units(columns) for stem in (name, "age")]
+    names = [stem + ending for stem in stems for ending in _UNIT_ENDINGS]
+    return list({header_key(name): name for name in names}.values())
+
+
+def undeclared_units(extract: Extract, columns: Mapping[str, Column]) -> Iterator[tuple[str, str]]:
+    """Each age that another column shows not to be in years throughout, and that column."""
+    for name in _without_units(columns):
+        for other in extract.origins.keys() & unit_columns({name: columns[name]}):
+            cells = counted(extract.frame, [other])[other]["cell"]
+            if (ages.unit_names(as_text(cells)) != "years").any():
+                yield name, next(it for it in extract.header if header_key(it) == header_key(other))
+
+
+def refuse_undeclared_units(extract: Extract, columns: Mapping[str, Column]) -> None:
+    """A newborn of 25 days would pass for an adult."""
+    named = ((name, ages.unit_in_name(name)) for name in _without_units(columns))
+    for name, unit in (*undeclared_units(extract, columns), *named):
+        if unit:
+            raise InputError(
+                f"The ages in column '{name}' seem not to be in years. Give it unit = \"{unit}\" "
+                'in [columns], or unit = "years" if they are.'
+            )
 
 
 def coded(
     extract: Extract,
     columns: Mapping[str, Column],
     source: Source,
+    authority: Authority,
     hierarchies: Mapping[str, Hierarchy] | None = None,
 ) -> tuple[Frame, dict[str, Field]]:
     """The extract with codes in place of cells, and the fields that explain them.
 
     Given `hierarchies`, no hierarchy file is opened, and they may lack values.
     """
-    reading = _Reading(extract, columns, source)
+    reading = _Reading(extract, columns, source, authority)
     fields, lookups = {}, {}
-    for name, column in columns.items():
-        cells, labels = reading.labels(name, column)
-        hierarchy = (hierarchies or {}).get(name)
+    for name in columns:
+        column = reading.as_read(name)
+        cells = reading.cells(name, column)
+        owners, parts = reading.labelled(name, cells, column)
+        labels, hierarchy = parts["label"], (hierarchies or {}).get(name)
         if hierarchies is None and column.hierarchy:
-            hierarchy = read_hierarchy(
-                column.hierarchy, column.type, source.encoding, reading.conventions
-            )
+            hierarchy = read_hierarchy(column, column.hierarchy, source.encoding)
         if hierarchy:
             listed = as_in_hierarchy(labels, hierarchy)
-            lacking = listed.is_null() & (labels != HIDDEN_LABEL)
-            if hierarchies is None and column.hierarchy and lacking.any():
-                raise InputError(
-                    f"{reading.extract.place_of(cells.name, cells.filter(lacking))}: the hierarchy "
-                    f"file {column.hierarchy.name} has no row for this value."
-                )
+            if hierarchies is None and column.hierarchy:
+                lacking = parts.filter(listed.is_null() & (labels != HIDDEN_LABEL))
+                why = f"the hierarchy file {column.hierarchy.name} has no row for this value."
+                reading.refuse(name, lacking, why)
             labels = listed.fill_null(labels)
+        if column.separator:
+            labels = code_lists.joined(owners, labels, cells.height, column.separator)
         values = in_natural_order(labels, column.type)
-        fields[name] = Field(column, values, hierarchy=hierarchy, name=name)
-        lookups[name] = Lookup(cells.name, cells, positions(labels, values))
+        words = int(parts["records"].filter(parts["is_word"]).sum())
+        fields[name] = Field(column, values, hierarchy=hierarchy, name=name, words=words)
+        lookups[name] = Lookup(name, cells["cell"], positions(labels, values))
     return mapped(reading.extract.frame, lookups), fields
 
 
@@ -85,94 +130,145 @@ def _without_times(frame: Frame, names: Iterable[str]) -> Frame:
 
 
 class _Reading:
-    """An extract, and the distinct cells of the columns that are being read."""
+    """An extract, and for each column that is read its distinct `cell`, `records` and `text`."""
 
-    def __init__(self, extract: Extract, columns: Mapping[str, Column], source: Source) -> None:
-        self.missing = defaultdict(
-            lambda: source.missing,
-            {name: (*source.missing, *column.missing) for name, column in columns.items()},
-        )
-        self.wordless = {name for name, column in columns.items() if column.words_missing}
-        self.distinct: dict[str, pl.DataFrame] = {}
-        dated = [name for name, column in columns.items() if column.type == "date"]
-        dated += [name for column in columns.values() for name in (column.born, column.at) if name]
-        otherwise_read = {name for name, column in columns.items() if column.type != "date"}
-        frame = _without_times(extract.frame, set(dated) - otherwise_read)
-        self.extract = replace(extract, frame=frame)
-        self._count(source_columns(columns))
-        numeric = [
-            name
+    def __init__(
+        self, extract: Extract, columns: Mapping[str, Column], source: Source, authority: Authority
+    ) -> None:
+        self.columns, self.source = columns, source
+        numeric = {
+            name: column.decimal or source.decimal
             for name, column in columns.items()
             if column.type in ("number", "age") and not column.born
-        ]
-        self.conventions = Conventions(
-            source.decimal or numbers.decimal_mark(self._written(numeric)),
-            source.date_order or dates.date_order(self._written(dated)),
-        )
+        }
+        dated = {name: source.date_order for name, it in columns.items() if it.type == "date"}
+        for column in columns.values():
+            dated |= dict.fromkeys(column.dates, column.date_order or source.date_order)
+        dated |= {
+            name: it.date_order for name, it in columns.items() if name in dated and it.date_order
+        }
+        otherwise_read = {name for name, column in columns.items() if column.type != "date"}
+        frame = _without_times(extract.frame, dated.keys() - otherwise_read)
+        self.extract = replace(extract, frame=frame)
+        self.distinct = {
+            name: cells.with_columns(text=present_text(cells["cell"], self._missing(name)))
+            for name, cells in counted(frame, source_columns(columns)).items()
+        }
+        self.marks = Evidence("decimal", self._written(numeric), numeric, authority)
+        self.orders = Evidence("date_order", self._written(dated), dated, authority)
+        for doubt in (*self.marks.doubts(), *self.orders.doubts()):
+            self.refuse(doubt.name, self.distinct[doubt.name].filter(doubt.cells), doubt.reason)
 
-    def _count(self, names: list[str]) -> None:
-        for name, cells in counted(self.extract.frame, names).items():
-            text = present_text(cells["cell"], self.missing[name])
-            self.distinct[name] = cells.with_columns(text=text)
+    def _missing(self, name: str) -> tuple[str, ...]:
+        return (*self.source.missing, *(self.columns[name].missing if name in self.columns else ()))
 
-    def _written(self, names: list[str]) -> pl.Series:
+    def _written(self, names: Iterable[str]) -> dict[str, pl.Series]:
         """The cells that are text, and so may follow local conventions."""
-        texts = [self.distinct[name]["text"] for name in names if not self._is_numeric(name)]
-        return pl.concat([pl.Series("text", [], pl.String), *texts])
+        cells = {name: self.distinct[name] for name in names}
+        return {name: it["text"].set(are_typed(it["cell"]), None) for name, it in cells.items()}
 
-    def _is_numeric(self, name: str) -> bool:
-        return self.distinct[name]["cell"].dtype.is_numeric()
+    def as_read(self, name: str) -> Column:
+        """The column with its conventions, which a saved model then keeps."""
+        column = self.columns[name]
+        if name in self.marks.cells:
+            return column.model_copy(update={"decimal": self.marks.used(name)})
+        if column.born or column.type == "date":
+            orders = set(map(self.orders.used, column.dates or [name])) - {None}
+            return column.model_copy(
+                update={"date_order": orders.pop() if len(orders) == 1 else None}
+            )
+        return column
 
-    def labels(self, name: str, column: Column) -> tuple[pl.Series, pl.Series]:
-        """The distinct cells of a field, named for their column, and the label of each."""
-        if column.born and column.at:
-            return self._parsed(self._ages(name, column.born, column.at), "age")
-        if column.version:
-            return self._parsed(self._versioned(name, column.version), "icd")
-        return self._parsed(name, column.type)
+    def refuse(self, name: str, faulty: pl.DataFrame, reason: str) -> None:
+        if faulty.height:
+            raise InputError(f"{self.extract.place_of(name, faulty['cell'])}: {reason}")
 
-    def _parsed(self, name: str, kind: ColumnType) -> tuple[pl.Series, pl.Series]:
-        cells, records, text = self.distinct[name].get_columns()
-        cells = cells.alias(name)
-        if kind == "category":
-            return cells, commonest_spellings(text, records)
-        conventions = Conventions(".") if self._is_numeric(name) else self.conventions
-        labels = canonical(text, kind, conventions)
+    def cells(self, name: str, column: Column) -> pl.DataFrame:
+        if column.born:
+            return self._ages(name, column)
+        return self._qualified(name, column) if column.qualifier else self.distinct[name]
+
+    def labelled(
+        self, name: str, cells: pl.DataFrame, column: Column
+    ) -> tuple[IntArray, pl.DataFrame]:
+        """A row for each code of each cell, with its `label`, and which cell it comes from."""
+        owners, text = code_lists.split(cells["text"], column.separator)
+        if column.separator:
+            cells, text = cells[owners], present_text(text, self._missing(name))
+        if column.type == "category":
+            labels = commonest_spellings(text, cells["records"])
+            return owners, cells.with_columns(label=labels, is_word=False)
+        labels = _parsed(text, cells, column)
         is_unread = labels.is_null() & text.is_not_null()
+        if column.type == "date":
+            is_open = dates.are_open_ends(text, labels)
+            labels, is_unread = labels.set(is_open, None), is_unread & ~is_open
+        is_word = is_unread
         if is_unread.any():
-            is_unread &= ~among(text, NO_VALUE) & ~(are_words(text) & (name in self.wordless))
-            self._refuse(name, cells.filter(is_unread), EXPECTED[kind])
-        return cells, labels
+            is_unread = is_unread & ~among(text, NO_VALUE)
+            is_word = is_unread & are_words(text) & column.words_missing
+        self.refuse(name, cells.filter(is_unread & ~is_word), f"expected {EXPECTED[column.type]}")
+        return owners, cells.with_columns(label=labels, is_word=is_word)
 
-    def _refuse(self, name: str, cells: pl.Series, expected: str) -> None:
-        if len(cells):
-            raise InputError(f"{self.extract.place_of(name, cells)}: expected {expected}")
-
-    def _derive(self, name: str, like: str, parts: Mapping[str, Lookup], cells: nw.Expr) -> None:
+    def _derive(
+        self, name: str, like: str, parts: Mapping[str, Lookup], cells: nw.Expr
+    ) -> pl.DataFrame:
         frame = mapped(self.extract.frame, parts).with_columns(cells.alias(name)).drop(*parts)
         origins = {**self.extract.origins, name: self.extract.origins[like]}
         self.extract = replace(self.extract, frame=frame, origins=origins)
-        self._count([name])
+        return counted(frame, [name])[name]
 
-    def _ages(self, name: str, born: str, at: str) -> str:
+    def _ages(self, name: str, column: Column) -> pl.DataFrame:
         """Completed years. Where only a year or a month is known, its first day stands in."""
-        parts = {}
-        for part, column in (("__born", born), ("__at", at)):
-            cells, labels = self._parsed(column, "date")
-            days = dates.period_starts(labels).dt.to_string("%Y%m%d").cast(pl.Int32)
-            parts[part] = Lookup(column, cells, days)
-        self._derive(name, born, parts, (nw.col("__at") - nw.col("__born")) // 10_000)
+        parts, born = {}, column.dates[0]
+        for part, dated in zip(("__born", "__at"), column.dates, strict=False):
+            own = self.columns.get(dated, column)
+            date = Column(
+                role=column.role,
+                type="date",
+                date_order=self.orders.used(dated),
+                words_missing=own.words_missing or column.words_missing,
+            )
+            cells = self.labelled(dated, self.distinct[dated], date)[1]
+            days = dates.period_starts(cells["label"]).dt.to_string("%Y%m%d").cast(pl.Int32)
+            parts[part] = Lookup(dated, cells["cell"], days)
+        at = nw.lit(int(f"{column.fixed_day:%Y%m%d}")) if column.fixed_day else nw.col("__at")
+        years = ((at - nw.col("__born")) // 10_000).clip(upper_bound=ages.OLDEST)
+        cells = self._derive(name, born, parts, years)
         if count(self.extract.frame.filter(early := nw.col(name) < 0)):
-            raise InputError(f"{self.extract.place(born, early)}: the birth lies after '{at}'.")
-        return name
+            where = self.extract.place(born, early)
+            raise InputError(f"{where}: the birth lies after '{column.at}'.")
+        return cells.with_columns(text=present_text(cells["cell"], self._missing(name)))
 
-    def _versioned(self, name: str, version: str) -> str:
-        cells, _, text = self.distinct[version].get_columns()
-        prefixes = version_prefixes(text)
-        self._refuse(version, cells.filter(prefixes.is_null() & text.is_not_null()), "9 or 10.")
+    def _qualified(self, name: str, column: Column) -> pl.DataFrame:
+        """The distinct pairs of a cell and its `qualifier`: an ICD version, or an age's unit."""
+        other = str(column.qualifier)
+        own, others = self.distinct[name], self.distinct[other]
+        text = others["text"]
+        qualifiers = version_prefixes(text) if column.version else ages.unit_names(text)
+        is_unread = qualifiers.is_null() & text.is_not_null() & ~among(text, NO_VALUE)
+        expected = "9 or 10" if column.version else f"a unit such as {', '.join(AGE_UNITS)}"
+        self.refuse(other, others.filter(is_unread), f"expected {expected}.")
         parts = {
-            "__prefix": Lookup(version, cells, prefixes.fill_null("")),
-            "__code": Lookup(name, self.distinct[name]["cell"], self.distinct[name]["text"]),
+            part: Lookup(source, cells["cell"], pl.int_range(cells.height, eager=True))
+            for part, source, cells in (("__own", name, own), ("__other", other, others))
         }
-        self._derive(name, name, parts, nw.concat_str("__prefix", "__code"))
-        return name
+        pairs = self._derive(name, name, parts, nw.col("__own") * len(text) + nw.col("__other"))
+        places = pairs["cell"].cast(pl.Int64)
+        own = own[places // len(text)]
+        return pairs.with_columns(
+            own["text"], written=own["cell"], qualifier=qualifiers[places % len(text)]
+        )
+
+
+def _parsed(text: pl.Series, cells: pl.DataFrame, column: Column) -> pl.Series:
+    units = cells["qualifier"] if column.qualifier else None
+    if column.version and units is not None:
+        text = (units + text).fill_null(text)
+    elif column.unit in AGE_UNITS:
+        units = pl.repeat(column.unit, len(text), eager=True)
+    labels = canonical(text, column.type, Conventions(column.decimal, column.date_order), units)
+    if column.decimal == ",":
+        is_typed = are_typed(cells["written" if column.qualifier else "cell"])
+        labels = canonical(text, column.type, Conventions("."), units).zip_with(is_typed, labels)
+    return labels

@@ -12,6 +12,7 @@ from cohortveil.data.engine import Frame, by_code, count, engine_of, fetched, ma
 from cohortveil.data.field import Field
 from cohortveil.data.levels import generalize
 from cohortveil.data.parse.values import in_natural_order, positions
+from cohortveil.data.read.margins import Skipped
 from cohortveil.data.schema import Level, Role
 from cohortveil.errors import InputError, suggestion
 
@@ -38,6 +39,8 @@ class Cohort:
     """In memory, the id of each patient number. Only pseudonyms need it."""
     dropped_records: int = 0
     """Records that the study's settings left out for a blank patient id or outcome."""
+    skipped: tuple[Skipped, ...] = ()
+    """Rows of the source's tables that are not records."""
 
     def named(self, *roles: Role) -> tuple[str, ...]:
         return tuple(name for name, field in self.fields.items() if field.column.role in roles)

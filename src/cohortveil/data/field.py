@@ -17,6 +17,7 @@ class Field:
     """A declared column and its distinct values. Code `i` in the frame means `values[i]`."""
 
     column: Column
+    """As declared, with the decimal mark or date order by which its cells were read."""
     values: pl.Series = dataclasses.field(repr=False)
     """Canonical text in natural order, whatever the order of the rows. Null is missing."""
     level: Level | None = None
@@ -24,6 +25,8 @@ class Field:
     hierarchy: Hierarchy | None = dataclasses.field(default=None, repr=False)
     """The rows of the column's hierarchy file, each starting with a canonical value."""
     name: str = ""
+    words: int = 0
+    """How many records had a word that `words_missing` took for a missing value."""
 
     @cached_property
     def numbers(self) -> FloatArray | None:

@@ -1,11 +1,13 @@
 """A column's values at coarser levels, for releases and for models."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
-from cohortveil.arrays import FloatArray
+from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.data.field import Field
-from cohortveil.data.parse import dates, diagnoses, numbers, zips
+from cohortveil.data.parse import ages, code_lists, dates, diagnoses, numbers, zips
 from cohortveil.data.schema import CODE_TYPES, HIDDEN, ColumnType, Hierarchy, Level
 from cohortveil.data.spelling import HIDDEN_LABEL, keys_of
 from cohortveil.errors import InputError, suggestion
@@ -32,6 +34,9 @@ def generalize(field: Field, level: Level | None) -> pl.Series:
         return values
     if level == HIDDEN:
         return _hidden(values)
+    if separator := field.column.separator:
+        owners, codes = single_codes(field)
+        return code_lists.joined(owners, generalize(codes, level), len(values), separator)
     if isinstance(level, str):
         if level in _NAMED_LEVELS.get(kind, ()):
             return _at_named_level(values, kind, level)
@@ -41,8 +46,15 @@ def generalize(field: Field, level: Level | None) -> pl.Series:
     elif kind == "number" and level > 0:
         return numbers.number_bands(values, level)
     elif kind == "age" and level >= 1 and level == int(level):
-        return numbers.age_bands(values, min(int(level), numbers.OLDEST))
+        return ages.age_bands(values, min(int(level), ages.OLDEST))
     raise InputError(_no_such_level(field, level))
+
+
+def single_codes(field: Field) -> tuple[IntArray, Field]:
+    """A field of every code in this one's values, and which value holds each."""
+    owners, codes = code_lists.split(field.values, field.column.separator)
+    column = field.column.model_copy(update={"separator": None})
+    return owners, replace(field, column=column, values=codes)
 
 
 def ladder(field: Field) -> tuple[Level | None, ...]:
@@ -54,7 +66,7 @@ def ladder(field: Field) -> tuple[Level | None, ...]:
         if hides(field.hierarchy, -1):
             return (None, *steps)
     elif kind == "age":
-        steps = numbers.AGE_WIDTHS
+        steps = ages.AGE_WIDTHS
     elif kind == "number":
         steps = numbers.number_widths(field.values)
     elif kind in CODE_TYPES:
@@ -127,3 +139,13 @@ def code_groupings(field: Field) -> tuple[str, ...]:
 def category_keys(field: Field, grouping: str | None) -> pl.Series:
     """What each value is matched by. A key depends on its own value alone."""
     return field.keys if grouping is None else keys_of(generalize(field, grouping))
+
+
+def code_keys(field: Field, grouping: str | None) -> tuple[IntArray, pl.Series]:
+    """Each key of each value once, and which value has it. Several codes have several keys."""
+    if not field.column.separator:
+        return np.arange(len(field.values)), category_keys(field, grouping)
+    owners, codes = single_codes(field)
+    pairs = pl.DataFrame({"owner": owners, "key": category_keys(codes, grouping)})
+    pairs = pairs.unique(maintain_order=True)
+    return pairs["owner"].to_numpy(), pairs["key"]

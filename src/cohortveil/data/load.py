@@ -7,10 +7,11 @@ from typing import Any
 import narwhals as nw
 import polars as pl
 
-from cohortveil.data.coding import coded, source_columns
+from cohortveil.data.coding import coded, refuse_undeclared_units, source_columns, unit_columns
 from cohortveil.data.cohort import LABEL, PATIENT, Cohort
 from cohortveil.data.engine import count, fetched, numbered
 from cohortveil.data.field import Field
+from cohortveil.data.parse.conventions import Authority
 from cohortveil.data.read.extract import Extract, open_extract
 from cohortveil.data.read.table import LINE
 from cohortveil.data.records import check_id_spellings, with_labels, with_patients
@@ -26,15 +27,21 @@ def load_cohort(
     outcome: Outcome | None,
     data: Any = None,
     engine: Engine = "polars",
+    *,
+    private: bool = False,
 ) -> Cohort:
-    """Read the declared columns. `data`, a path or a frame, takes the place of the source's own."""
+    """Read the declared columns. `data`, a path or a frame, takes the place of the source's own.
+
+    For a `private` product, no decimal mark or date order is taken from the cells.
+    """
     outcome = _spelled_as_declared(outcome, columns)
     kept = _kept_columns(source, columns, outcome)
-    extract = _open(source, source_columns(kept), data, outcome, engine)
+    extract = _open(source, source_columns(kept), data, outcome, engine, unit_columns(kept))
     extract.require(name for name, column in columns.items() if not column.born)
     read = count(extract.frame)
     extract = _records(extract, source, outcome)
-    frame, fields = coded(extract, kept, source)
+    refuse_undeclared_units(extract, kept)
+    frame, fields = coded(extract, kept, source, "study" if private else "cells")
     if outcome and outcome.column not in columns:
         name = outcome.column
         fields[name] = Field(Column(role="sensitive"), pl.Series(["0", "1"]), name=name)
@@ -50,6 +57,7 @@ def load_cohort(
         patient_column=source.patient,
         patient_ids=ids,
         dropped_records=read - count(extract.frame),
+        skipped=extract.skipped,
     )
 
 
@@ -68,22 +76,32 @@ def read_table(
     )
 
 
+def open_records(
+    data: Any, columns: Mapping[str, Column], source: Source, also: Collection[str] = ()
+) -> Extract:
+    """Raw records to be scored, in memory and in order. They need no patient id and no outcome."""
+    names = [*source_columns(columns), *also]
+    # Dropping a row of empty cells would put every later risk beside the wrong record.
+    extract = open_extract(source, names, data, keep_blank=True, optional=unit_columns(columns))
+    return replace(extract, frame=nw.from_native(fetched(extract.frame)))
+
+
 def code_records(
     data: Any,
     columns: Mapping[str, Column],
     levels: Mapping[str, Level | None] | None = None,
     hierarchies: Mapping[str, Hierarchy] | None = None,
     source: Source | None = None,
+    authority: Authority = "model",
 ) -> Cohort:
-    """Raw records to be scored, in order. They need no patient id and no outcome."""
+    """A path, a frame or what `open_records` gave, with each row read on its own."""
     source = source.spelling() if source else Source()
-    # Dropping a row of empty cells would put every later risk beside the wrong record.
-    extract = open_extract(source, source_columns(columns), data, keep_blank=True)
-    extract = replace(extract, frame=nw.from_native(fetched(extract.frame)))
-    frame, fields = coded(extract, columns, source, hierarchies or {})
+    extract = data if isinstance(data, Extract) else open_records(data, columns, source)
+    frame, fields = coded(extract, columns, source, authority, hierarchies or {})
     rows = pl.int_range(pl.len(), dtype=pl.Int32).alias(PATIENT)
     table = fetched(frame).with_columns(rows)[[*fields, PATIENT]]
-    return Cohort(nw.from_native(table), fields, table.height).generalized(levels or {})
+    cohort = Cohort(nw.from_native(table), fields, table.height, skipped=extract.skipped)
+    return cohort.generalized(levels or {})
 
 
 def _spelled_as_declared(outcome: Outcome | None, columns: Collection[str]) -> Outcome | None:
@@ -115,9 +133,11 @@ def _open(
     data: Any,
     outcome: Outcome | None,
     engine: Engine = "polars",
+    optional: Collection[str] = (),
 ) -> Extract:
     also = [name for name in (source.patient, outcome and outcome.column) if name]
-    extract = open_extract(source, None if names is None else [*names, *also], data, engine)
+    names = None if names is None else [*names, *also]
+    extract = open_extract(source, names, data, engine, optional=optional)
     extract.require(also)
     return extract
 

@@ -1,7 +1,9 @@
 """Cells as text, and when two spellings mean the same."""
 
+import datetime
 import unicodedata
 from collections.abc import Sequence
+from decimal import Decimal
 
 import narwhals as nw
 import numpy as np
@@ -13,8 +15,15 @@ OTHER_LABEL = "Other"
 NO_VALUE = ("NA", "N/A", "NaN", "NaT", "NULL", "\\N", "#N/A", "#DIV/0!", "#VALUE!", "#NULL!")
 """What R, databases and spreadsheets write for no value. Only in a category can it be one."""
 
-_INVISIBLE = " \0\t\r\n\u00a0\u200b\u202f\u3000\ufeff"
+TYPED = "\ufdd0"
+"""Starts the text of a fraction that its source held as a number, so that no decimal comma
+applies to it. Unicode reserves the character for such use, and `as_text` trims it."""
+
+_INVISIBLE = f" \0\t\r\n\u00a0\u200b\u202f\u3000\ufeff{TYPED}"
 _WHOLE_FLOAT = r"^(-?[0-9]+)\.0$"
+_FORMULA = r"^[=+\-@\t\r\uff1d\uff0b\uff0d\uff20]"  # the last four are full-width
+# A spreadsheet has nothing to run in a number, or in signs alone such as a dipstick's "++".
+_HARMLESS = r"^(?:[+-]?[0-9]*[.,]?[0-9]+(?:[eE][+-]?[0-9]+)?|[+\-/]+)$"
 
 
 def as_text(cells: pl.Series) -> pl.Series:
@@ -33,14 +42,35 @@ def as_text(cells: pl.Series) -> pl.Series:
 
 
 def cell_text(value: object) -> str | None:
-    """One Python value, spelled as `as_text` spells a column of them."""
-    if isinstance(value, float | np.floating):
-        return None if np.isnan(value) else str(value).removesuffix(".0")
+    """One Python value, as a cell of a text column."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, float | np.floating | Decimal):
+        return None if value != value else number_text(str(value).removesuffix(".0"))
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
     if isinstance(value, bytes):
         return value.hex()
+    if isinstance(value, datetime.timedelta):
+        return clock_text(value.total_seconds())
     return None if value is None else str(value)
+
+
+def number_text(digits: str) -> str:
+    return TYPED + digits if "." in digits else digits
+
+
+def clock_text(seconds: float) -> str:
+    """A time of day or a duration, such as `08:30:00` or `36:00:00`."""
+    minutes, second = divmod(round(abs(seconds)), 60)
+    return f"{'-' if seconds < 0 else ''}{minutes // 60:02}:{minutes % 60:02}:{second:02}"
+
+
+def are_typed(cells: pl.Series) -> pl.Series:
+    """Which cells their source held as numbers."""
+    if cells.dtype in (pl.String, pl.Categorical):
+        return cells.cast(pl.String).str.starts_with(TYPED).fill_null(False)
+    return cells.is_not_null()
 
 
 def keys_of(text: pl.Series) -> pl.Series:
@@ -64,6 +94,12 @@ def present_text(cells: pl.Series, missing: Sequence[str]) -> pl.Series:
     """`as_text`, with null for the study's missing markers."""
     text = as_text(cells)
     return text.set(among(text, missing), None) if missing else text
+
+
+def as_inert_text(labels: pl.Series) -> pl.Series:
+    """CSV has no types, so an apostrophe keeps a spreadsheet from running a cell."""
+    runs = labels.str.contains(_FORMULA) & ~labels.str.contains(_HARMLESS)
+    return ("'" + labels).zip_with(runs.fill_null(False), labels)
 
 
 def header_key(name: str) -> str:

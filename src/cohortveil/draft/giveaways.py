@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from cohortveil.data.parse.values import canonical, magnitudes
+from cohortveil.data.parse.values import magnitudes
 from cohortveil.data.recognize.topics import topics
 from cohortveil.data.schema import ColumnType
 from cohortveil.draft.profiles import Profile
@@ -10,19 +10,15 @@ from cohortveil.draft.profiles import Profile
 _SUSPECT_AUROC = 0.95
 _BINS = 20
 _FEWEST_IN_A_CLASS = 10
-_MOST_ROWS = 50_000
 
 
 def giveaway(
     profile: Profile, kind: ColumnType, cells: pl.Series, labels: pl.Series, outcome: str
 ) -> str | None:
-    """Why the column should not be a model's input, if it shouldn't."""
+    """Why the column should not be a model's input, to judge by a record or two of each patient."""
     if "death" in topics(outcome) and profile.about & {"death", "end of stay"}:
         return "by its name it is known only afterwards, so it may give the outcome away"
-    step = len(cells) // _MOST_ROWS + 1
-    cells, labels = cells.gather_every(step), labels.gather_every(step)
     records = pl.DataFrame({"group": _groups(profile, kind, cells), "label": labels})
-    records = records.drop_nulls("label")
     if min(records["label"].sum(), (~records["label"]).sum()) < _FEWEST_IN_A_CLASS:
         return None
     if _auroc_alone(records) >= _SUSPECT_AUROC or _has_sure_groups(records):
@@ -33,9 +29,9 @@ def giveaway(
 def _groups(profile: Profile, kind: ColumnType, cells: pl.Series) -> pl.Series:
     if kind not in ("number", "age", "date") or profile.distinct <= _BINS:
         return cells
-    distinct = cells.unique()
-    sizes = magnitudes(canonical(distinct, kind, profile.conventions), kind)
-    ranks = cells.replace_strict(distinct, sizes).rank("min").cast(pl.Int64)
+    ranks = (
+        profile.of_keys(cells, magnitudes(profile.labels(kind), kind)).rank("min").cast(pl.Int64)
+    )
     return ranks * _BINS // max(ranks.count(), 1)
 
 
@@ -53,7 +49,8 @@ def _has_sure_groups(records: pl.DataFrame) -> bool:
     """Whether values that nearly always mean the rarer class account for half of it."""
     rarer = pl.col("label") == (pl.col("label").mean() < 0.5)
     groups = records.with_columns(rarer).group_by("group").agg(pl.col("label").sum(), pl.len())
+    exceptions = (0.01 * pl.col("len")).clip(1)
     sure = groups.filter(
-        pl.col("label") >= 0.99 * pl.col("len"), pl.col("len") >= _FEWEST_IN_A_CLASS
+        pl.col("len") - pl.col("label") <= exceptions, pl.col("label") >= _FEWEST_IN_A_CLASS
     )
     return bool(sure["label"].sum() >= groups["label"].sum() / 2)

@@ -93,12 +93,14 @@ def _rank(profile: Profile, is_first: bool, traits: _Traits) -> int | None:
     if "patient" in about:
         if not is_many and profile.distinct < profile.filled / 5:
             # A few values may be a site's number, or a flag such as `member`.
-            is_numbered = profile.distinct > 2 and profile.matching("[0-9]") == 1
+            is_numbered = profile.distinct > 2 and profile.always("[0-9]")
             may_be = is_numbered or "key" in about
             return 5 if may_be and traits.fit(profile) is not False else None
         return 5 if not is_full else 3 if traits.fit(profile) is False else 0 if repeats else 2
     is_named = bool(about & {"personal number", "study number"}) and profile.distinct > 2
     may_be = not about & _NOT_PATIENTS and is_many and profile.distinct > profile.filled / 2000
+    if is_named and is_full and not repeats:
+        return 6  # so that the draft is the same once a patient has a second record
     if not (repeats and is_full and (is_named or may_be)):
         return None
     fits = traits.fit(profile)

@@ -1,15 +1,18 @@
 """A role and a type for one column, from its name and the shape of its values."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
-from cohortveil.data.parse import diagnoses
-from cohortveil.data.recognize.identifiers import identifier_kind
+from cohortveil.data.coding import unit_columns
+from cohortveil.data.parse import ages, diagnoses
+from cohortveil.data.recognize.identifiers import are_unmistakable, identifier_kind
 from cohortveil.data.recognize.topics import topics
 from cohortveil.data.schema import Column, ColumnType, Role
+from cohortveil.data.spelling import header_key
 from cohortveil.draft.profiles import Profile
+from cohortveil.draft.table import Table
 
 _MOST_AGE_GROUPS = 30
 _MOST_CATEGORIES = 1000
@@ -22,7 +25,8 @@ _SHORT_YEAR = (
 )
 _SERIAL_DAYS = (32_874, 51_136)
 """The years 1990 to 2039, as a spreadsheet counts days."""
-_ICD10_CODE = r"^[A-Z][0-9]{2}(?:\.|$)"
+_ICD10_CODE = r"^([A-Z])[0-9]{2}(?:\.|$)"
+_SEPARATORS = (";", "|", ",", "/", " ")
 
 
 @dataclass(frozen=True)
@@ -36,20 +40,20 @@ def _left_out(why: str) -> Proposal:
     return Proposal(None, why)
 
 
-def _typed(profile: Profile, role: Role, kind: ColumnType) -> Proposal | None:
-    if not (column := profile.column(role, kind)):
+def _typed(profile: Profile, role: Role, kind: ColumnType, **keys: Any) -> Proposal | None:
+    if not (column := profile.column(role, kind, **keys)):
         return None
-    return Proposal(column, "some cells hold words, not values" if column.words_missing else "")
+    return Proposal(column, "some cells hold words, not values" if profile.often(r"^\D*$") else "")
 
 
-def propose(profile: Profile, table: Mapping[str, pl.Series], patients: int) -> Proposal:
-    """`table` gives every column's cells, in which an ICD version may be looked up."""
+def propose(profile: Profile, table: Table) -> Proposal:
+    """In `table`, an ICD version or an age's unit may be looked up."""
     if not profile.filled:
-        return _left_out("it is empty")
+        return _left_out("it is empty, or nearly")
     return (
         _date(profile)
-        or _identifier(profile, patients)
-        or _age(profile)
+        or _identifier(profile, table.patient_count)
+        or _age(profile, table)
         or _diagnosis(profile, table)
         or _other_quasi(profile)
         or _key(profile)
@@ -59,7 +63,10 @@ def propose(profile: Profile, table: Mapping[str, pl.Series], patients: int) -> 
 
 def _identifier(profile: Profile, patients: int) -> Proposal | None:
     about, many = profile.about, profile.distinct > 12
-    kind = identifier_kind(profile.name, profile.text, patients)
+    # A release is still refused for one such cell, but the draft must not turn on it.
+    sure = are_unmistakable(profile.text)
+    text = profile.text if profile.many(sure) else profile.text.filter(~sure)
+    kind = identifier_kind(profile.name, text, patients)
     personal = {"patient", "study number", "personal number", "contact", "name"}
     if not kind and many and about & personal and not profile.is_measured:
         kind = "direct identifiers"
@@ -82,18 +89,15 @@ def _date(profile: Profile) -> Proposal | None:
     if {"birth", "part of a date"} <= about and profile.distinct <= 31:
         return _left_out("part of a birth date")
     named = "date" in about
-    if profile.matching(_HOLDS_A_YEAR) > 0:
+    if profile.often(_HOLDS_A_YEAR):
         full = profile.share(profile.labels("date").str.len_bytes() == 10)
-        is_plain = full > 0.5 or profile.matching("^[0-9]{4}-(?:0[1-9]|1[0-2]|Q[1-4])$") == 1
+        is_plain = full > 0.5 or profile.always("^[0-9]{4}-(?:0[1-9]|1[0-2]|Q[1-4])$")
         if (named or is_plain) and (proposal := _typed(profile, "quasi", "date")):
             return proposal
-        if profile.matching(_YEAR_LAST) > 0.5 and not profile.conventions.date_order:
-            return _left_out('dates that may need [data] date_order = "dmy" or "mdy"')
-        if is_plain:
+        if is_plain or profile.matching(_YEAR_LAST) > 0.5:
             return _unread("dates")
     if profile.matching(_SHORT_YEAR) > 0.5 or (named and profile.matching("^[0-9]{6}$") > 0.5):
         return _left_out("dates with two-digit years, whose century is unknown; export all four")
-    days = profile.whole_numbers
     is_other = profile.distinct <= 12 or about & {
         "key",
         "code",
@@ -102,7 +106,8 @@ def _date(profile: Profile) -> Proposal | None:
         "address",
         "amount",
     }
-    if days is not None and (named or not is_other) and days.is_between(*_SERIAL_DAYS).all():
+    may_be_days = profile.whole_numbers is not None and (named or not is_other)
+    if may_be_days and not profile.many(~profile.figures.is_between(*_SERIAL_DAYS)):
         return _left_out("likely dates as a spreadsheet counts days; format them as dates")
     if (named or "birth" in about) and profile.matching(r"^[0-9./: -]{5,}$") > 0.5:
         return None if profile.matching(r"^[0-9]*\.[0-9]*$") > 0.5 else _unread("dates")
@@ -115,60 +120,85 @@ def _unread(what: str) -> Proposal:
     return _left_out(f"{what}, not all of which can be read; declare it to see which lines")
 
 
-def _age(profile: Profile) -> Proposal | None:
+def _age(profile: Profile, table: Table) -> Proposal | None:
     if "age" not in profile.about:
         return None
-    years = profile.labels("number").cast(pl.Float64, strict=False)
-    if "short unit" in profile.about or profile.share(years > 130) > 0.5:
-        return _left_out("an age that is not in years")
-    if "code" in profile.about and profile.share(years <= _MOST_AGE_GROUPS) == 1:
+    unit = _unit_of(profile, table)
+    if unit and (proposal := _typed(profile, "quasi", "age", unit=unit)):
+        return proposal
+    if unit or "short unit" in profile.about or profile.share(profile.figures > 130) > 0.5:
+        return _left_out("an age that is not in years; declare it with its `unit`")
+    are_few = not profile.many((profile.figures > _MOST_AGE_GROUPS).fill_null(True))
+    if "code" in profile.about and are_few:
         return Proposal(Column(role="quasi"))
     if proposal := _typed(profile, "quasi", "age"):
         return proposal
     # As a category, ages over 89 would not be pooled.
-    shows_the_oldest = profile.text.str.contains(
-        r"(?:^|[^0-9])(?:9[1-9]|1[0-9]{2})(?:$|[^0-9])"
-    ).any()
-    return _unread("ages") if shows_the_oldest else Proposal(Column(role="quasi"))
+    return _unread("ages") if profile.often("[0-9]") else Proposal(Column(role="quasi"))
 
 
-def _version_of(profile: Profile, table: Mapping[str, pl.Series]) -> str | None:
-    """A column of 9 and 10 under which every code of this one can be read."""
+def _unit_of(profile: Profile, table: Table) -> str | None:
+    """The column of this age's units, or else the unit in its name."""
+    keys = map(header_key, unit_columns({profile.name: Column(role="quasi", type="age")}))
+    for key in keys:
+        for name, other in table.profiles.items():
+            if (
+                header_key(name) == key
+                and other.share(ages.unit_names(other.text).is_not_null()) > 0.5
+            ):
+                return None if other is profile else name
+    return None if "gest" in profile.name.lower() else ages.unit_in_name(profile.name)
+
+
+def _version_of(profile: Profile, table: Table) -> str | None:
+    """A column of 9 and 10 under which the codes of this one can be read."""
     for name in table:
         if "version" not in topics(name):
             continue
-        pairs = pl.DataFrame({"version": table[name], "code": table[profile.name]}).unique()
-        pairs = pairs.filter(pl.col("code").is_not_null())
+        cells = pl.DataFrame({"version": table[name], "code": table[profile.name]})
+        pairs = cells.unique().filter(pl.col("code").str.contains("[0-9]"))
         codes = diagnoses.version_prefixes(pairs["version"]) + pairs["code"]
-        if not diagnoses.parse_versioned(codes).has_nulls():
+        pairs = pairs.with_columns(unread=diagnoses.parse_versioned(codes).is_null())
+        rows = cells.join(pairs, cells.columns, "left", nulls_equal=True, maintain_order="left")
+        if table.many(~rows["unread"]) and not table.many(rows["unread"]):
             return name
     return None
 
 
-def _diagnosis(profile: Profile, table: Mapping[str, pl.Series]) -> Proposal | None:
+def _diagnosis(profile: Profile, table: Table) -> Proposal | None:
     named = "diagnosis" in profile.about
     as_icd10 = (
         profile.labels("icd10") if named or profile.matching("^[A-Za-z][0-9]") > 0.5 else None
     )
     if not named:
-        codes = None if as_icd10 is None else as_icd10.filter(as_icd10.str.contains(_ICD10_CODE))
-        varied = codes is not None and codes.str.slice(0, 1).n_unique() >= 5
+        letters = None if as_icd10 is None else as_icd10.str.extract(_ICD10_CODE)
+        varied = letters is not None and _are_varied(letters, profile)
         if varied and not profile.about & {"key", "patient"}:
             return _typed(profile, "quasi", "icd10")
-        is_icd9 = profile.matching(r"^V[0-9]{2}") > 0 and profile.matching(r"^[0-9]{3}") > 0.5
+        is_icd9 = profile.often(r"^V[0-9]{2}") and profile.matching(r"^[0-9]{3}") > 0.5
         return _typed(profile, "quasi", "icd9") if is_icd9 else None
-    if profile.matching(r"^(?:[0-9]{1,2}(?:\.0)?|[A-Za-z]{1,5}|.|아니.)$") == 1 and (
+    if profile.always(r"^(?:[0-9]{1,2}(?:\.0)?|[A-Za-z]{1,5}|.|아니.)$") and (
         profile.distinct <= 3 or profile.about & {"count", "version"}
     ):
         return None
     if "concept" in profile.about:
         return Proposal(Column(role="quasi"))
     if version := _version_of(profile, table):
-        return Proposal(Column(role="quasi", type="icd", version=version))
-    typed = _typed(profile, "quasi", "icd10")
-    if not typed and profile.matching("[0-9]{3}|V[0-9]{2}") > 0.5:
-        typed = _typed(profile, "quasi", "icd9")
-    return typed or Proposal(Column(role="quasi"), "diagnoses, but not all are ICD codes")
+        return Proposal(Column(role="quasi", type="icd", version=version, words_missing=True))
+    may_be_icd9 = profile.matching("[0-9]{3}|V[0-9]{2}") > 0.5
+    for separator in (None, *(it for it in _SEPARATORS if profile.often(f"[{it}]"))):
+        typed = _typed(profile, "quasi", "icd10", separator=separator)
+        if not typed and may_be_icd9:
+            typed = _typed(profile, "quasi", "icd9", separator=separator)
+        if typed:
+            return typed
+    return Proposal(Column(role="quasi"), "diagnoses, but not all are ICD codes")
+
+
+def _are_varied(letters: pl.Series, profile: Profile) -> bool:
+    """Whether many patients have codes outside the four commonest letters."""
+    shares = {letter: profile.share(letters == letter) for letter in letters.drop_nulls().unique()}
+    return profile.many(letters.is_in(sorted(shares, key=shares.__getitem__)[:-4]))
 
 
 def _other_quasi(profile: Profile) -> Proposal | None:
@@ -192,8 +222,9 @@ def _key(profile: Profile) -> Proposal | None:
     if profile.whole_numbers is None or profile.distinct <= 20:
         return None
     lengths = profile.keys.str.len_bytes()
-    is_padded = profile.holds_serials and (lengths >= 6).all() and lengths.n_unique() == 1
-    if profile.distinct == profile.filled or (is_padded and "concept" not in profile.about):
+    usual = lengths.sort()[len(lengths) // 2]
+    is_padded = profile.holds_serials and usual >= 6 and not profile.many(lengths != usual)
+    if not profile.many(profile.records > 1) or (is_padded and "concept" not in profile.about):
         return _left_out("whole numbers that look like record numbers")
     return None
 
@@ -207,9 +238,9 @@ def _is_sparse(profile: Profile) -> bool:
 
 def _feature(profile: Profile) -> Proposal:
     role: Role = "sensitive" if "sensitive" in profile.about else "feature"
-    is_coded = profile.matching(r"^-?[0-9]+(?:\.0)?$") == 1 and (
+    is_coded = profile.always(r"^-?[0-9]+(?:\.0)?$") and (
         (bool(profile.about & {"code", "key"}) and "count" not in profile.about)
-        or profile.matching("^0[0-9]") > 0
+        or profile.often("^0[0-9]")
     )
     is_measured = profile.distinct > 2 and profile.matching("^[<>]") < 0.5
     if is_measured and not is_coded and (number := _typed(profile, role, "number")):
@@ -217,6 +248,6 @@ def _feature(profile: Profile) -> Proposal:
     if profile.distinct > 12 and not is_coded and profile.matching(r"^-?[0-9.,]+$") > 0.8:
         return _unread("numbers")
     once = (profile.records == 1) & profile.text.str.contains(" ")
-    if _is_sparse(profile) or once.sum() >= max(3, profile.distinct / 2):
+    if _is_sparse(profile) or (once.sum() >= max(3, profile.distinct / 2) and profile.many(once)):
         return _left_out("text that seldom repeats, which may be free text or identify someone")
     return Proposal(Column(role=role))

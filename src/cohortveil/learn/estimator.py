@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from decimal import Decimal
 from numbers import Real
 from typing import Any, Self
 
@@ -20,7 +21,7 @@ from sklearn.utils.validation import (
 
 from cohortveil.arrays import FloatArray
 from cohortveil.data.load import load_cohort
-from cohortveil.data.schema import Column, ColumnType, Outcome, Source
+from cohortveil.data.schema import AGE_UNITS, Column, ColumnType, Outcome, source_of
 from cohortveil.data.spelling import cell_text, header_key
 from cohortveil.errors import InputError
 from cohortveil.learn.fit import fit
@@ -41,12 +42,14 @@ class PrivateClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         row is a person.
     columns : settings by column as in a study file, such as `{"diag": {"type": "icd10"}}`.
         Other columns are numbers, dates or categories according to their dtype.
+    classes : the two labels of `y`, the positive one last. A private model takes 0 and 1, or
+        False and True, unless they are given, since one that it found might be one patient's.
     settings : any further keys of a `[models.NAME]` table, such as `{"epochs": 50}`.
-    random_state : None keeps the noise secret. With a seed the model repeats, and can be neither
-        saved nor called private towards anyone who knows the seed.
+    random_state : None keeps the noise secret. With a seed the model repeats, and so has no
+        guarantee and can't be saved.
 
-    After fitting, `model_` is the model and `guarantee_` its guarantee. Epsilon does not cover
-    earlier pipeline steps that learn from the data, such as a scaler, which is not needed.
+    After fitting, `model_` is the model and `guarantee_` its guarantee, if any. Epsilon does not
+    cover earlier pipeline steps that learn from the data, such as a scaler, which is not needed.
     """
 
     def __init__(
@@ -58,6 +61,7 @@ class PrivateClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         kind: str = "logistic",
         delta: float | None = None,
         columns: Mapping[str, Mapping[str, Any]] | None = None,
+        classes: Sequence[Any] | None = None,
         settings: Mapping[str, Any] | None = None,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
@@ -67,11 +71,13 @@ class PrivateClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.kind = kind
         self.delta = delta
         self.columns = columns
+        self.classes = classes
         self.settings = settings
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, groups: Sequence[Any] | None = None) -> Self:
         """`groups` gives each row's patient, for pipelines that drop the patient column."""
+        is_boolean = hasattr(y, "dtype") and np.asarray(y).dtype == bool
         y = column_or_1d(y, warn=True)
         check_consistent_length(X, y, groups)
         if (target := type_of_target(y, input_name="y", raise_unknown=True)) != "binary":
@@ -83,9 +89,8 @@ class PrivateClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         recipe = recipe_of(
             dict(kind=self.kind, epsilon=self.epsilon, delta=self.delta, **(self.settings or {}))
         )
-        classes, labels = np.unique(y, return_inverse=True)
-        if len(classes) < 2:
-            raise InputError("y has one class, and a classifier needs two.")
+        classes = self._classes(y, is_boolean, recipe.private)
+        labels = (y == classes[1]).astype(np.int8)
         frame = self._first_frame(X)
         columns = self._columns(frame)
         added = {_OUTCOME: labels} if groups is None else {_OUTCOME: labels, _GROUPS: groups}
@@ -93,13 +98,29 @@ class PrivateClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             nw.new_series(name, np.asarray(values), backend=frame.implementation)
             for name, values in added.items()
         )
-        # A decimal mark that was read from the cells could turn on one patient.
-        source = Source(patient=self.patient if groups is None else _GROUPS, decimal=".")
-        cohort = load_cohort(source, columns, Outcome(column=_OUTCOME), frame.to_native())
+        source = source_of(patient=self.patient if groups is None else _GROUPS)
+        outcome = Outcome(column=_OUTCOME)
+        cohort = load_cohort(source, columns, outcome, frame.to_native(), private=recipe.private)
         model = fit(cohort, recipe, self.unit, _seed(self.random_state))
-        self.model_ = replace(model, spelling=source.spelling())
-        self.guarantee_, self.classes_ = self.model_.guarantee, classes
+        # A pickle holds the seed, which reveals the noise. And epsilon covers no timing.
+        self.guarantee_ = None if model.seeded else model.guarantee
+        self.model_ = replace(model, guarantee=self.guarantee_, seconds_per_step=None)
+        self.classes_ = classes
         return self
+
+    def _classes(self, y: Any, is_boolean: bool, private: bool) -> Any:
+        if len(np.unique(y)) < 2:
+            raise InputError("y has one class, and a classifier needs two.")
+        if self.classes is None and not private:
+            return np.unique(y)
+        fixed = (False, True) if is_boolean else (0, 1)
+        classes = np.array(fixed if self.classes is None else self.classes)
+        if classes.shape != (2,) or set(classes.tolist()) != set(np.unique(y).tolist()):
+            raise InputError(
+                "y must hold the two labels in `classes`, which are 0 and 1 unless you give "
+                "classes=(negative, positive). A private model can't take them from the patients."
+            )
+        return classes
 
     def predict_proba(self, X: Any) -> FloatArray:
         check_is_fitted(self, "model_")
@@ -148,7 +169,9 @@ class PrivateClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         columns = {}
         for name, cells in zip(self._names, array.T, strict=True):
             if name in self._mixed:
-                numbers = [float(cell) if isinstance(cell, Real) else None for cell in cells]
+                numbers = [
+                    float(cell) if isinstance(cell, Real | Decimal) else None for cell in cells
+                ]
                 columns[name] = pl.Series(numbers, dtype=pl.Float64)
                 columns[f"{name} as text"] = _text(cells).set(columns[name].is_not_null(), None)
             else:
@@ -158,7 +181,9 @@ class PrivateClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _helpers(self) -> set[str]:
         """The columns that only help to read another, such as a code's ICD version."""
         declared = (self.columns or {}).values()
-        return {it[key] for it in declared for key in ("version", "born", "at") if key in it}
+        keys = ("version", "born", "at", "unit")
+        helpers = {str(it[key]) for it in declared for key in keys if key in it}
+        return helpers - set(AGE_UNITS)
 
     def _columns(self, frame: nw.DataFrame[Any]) -> dict[str, Column]:
         """Types come from dtypes and never from values, which epsilon would not cover."""
@@ -187,6 +212,9 @@ def _frame(X: Any) -> nw.DataFrame[Any]:
 
 
 def _array(X: Any) -> Any:
+    if not (sparse.issparse(X) or hasattr(X, "__array__")):
+        # A list has no dtype, and NumPy would choose one by its cells.
+        X = np.array(X, dtype=object)
     array = check_array(X, accept_sparse=True, dtype=None, ensure_all_finite=False)
     return array.toarray() if sparse.issparse(array) else array
 

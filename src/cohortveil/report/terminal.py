@@ -1,19 +1,31 @@
 """Progress bars and the short summary that a command prints."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
+from cohortveil.errors import printable
 from cohortveil.findings import SOURCE, Subject
 from cohortveil.report.document import Document
 from cohortveil.report.tables.pivot import figure
+from cohortveil.report.words.formats import counted
 
 _COLOURS = {"exposed": "bold red", "undetermined": "yellow", "not_detected": "blue"}
+_ROWS = {
+    "title": "title row",
+    "labels": "label row",
+    "header": "repeated header",
+    "blank": "blank row",
+    "total": "total row",
+    "note": "note",
+}
+_LINES_SHOWN = 10
 
 
 @contextmanager
@@ -31,12 +43,21 @@ def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
         yield advance
 
 
+class _InertConsole(Console):
+    """Names come from files, so their control characters must not reach the terminal."""
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str("\n".join(map(printable, text.split("\n"))), **options)
+
+
 def print_summary(document: Document, out: Path) -> None:
     # Names come from users, and must never be read as markup.
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = _InertConsole(markup=False, highlight=False, emoji=False)
     provenance = document.provenance
     kind, size = "synthetic records" if provenance["synthetic"] else "records", provenance["input"]
     console.print(f"{size['records']:,} {kind} of {size['patients']:,} patients")
+    for sentence in left_out(size):
+        console.print(sentence, soft_wrap=True)
     if provenance["unit"] == "record":
         console.print("k and epsilon count records, not patients.")
     for table in (_tables(document), _models(document)):
@@ -87,3 +108,21 @@ def _conclusions(document: Document) -> Iterator[str]:
 def _outcome(document: Document, subject: Subject, analysis: str) -> Text:
     (verdict,) = document.verdicts.about(subject).where(analysis=analysis)
     return Text(verdict["outcome"].replace("_", " "), _COLOURS[verdict["outcome"]])
+
+
+def skipped_rows(table: str, kind: str, rows: int, lines: list[int]) -> str:
+    more = f" and {rows - _LINES_SHOWN:,} more" if rows > _LINES_SHOWN else ""
+    where = f"line{'s' * (rows > 1)} {', '.join(map(str, lines[:_LINES_SHOWN]))}{more}"
+    return f"Skipped {counted(rows, _ROWS[kind])} of {table}: {where}."
+
+
+def words_missing(name: str, cells: int) -> str:
+    return f"In column '{name}', {counted(cells, 'word')} in place of a value counted as missing."
+
+
+def left_out(read: Mapping[str, Any]) -> Iterator[str]:
+    """From the `input` of a job's provenance."""
+    if read["dropped_records"]:
+        yield f"Left out {counted(read['dropped_records'], 'record')} without a patient or outcome."
+    yield from (skipped_rows(**skipped) for skipped in read.get("skipped_rows", ()))
+    yield from (words_missing(*column) for column in read.get("words_missing", {}).items())

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import Field, PrivateAttr, ValidationError, field_validator, model_validator
 
 from cohortveil.attacks.settings import AttackSettings
-from cohortveil.data.schema import Column, Outcome, Source
+from cohortveil.data.schema import Column, Name, Outcome, Source
 from cohortveil.deid.strategy import ReidentificationSettings, Strategy, default_strategies
 from cohortveil.errors import InputError, suggestion
 from cohortveil.findings import SOURCE
@@ -44,7 +44,7 @@ class Risk(ReidentificationSettings, AttackSettings):
 class Study(Settings):
     study: Protocol = Protocol()
     data: Source = Source()
-    columns: Annotated[dict[str, Column], Field(min_length=1)]
+    columns: Annotated[dict[Name, Column], Field(min_length=1)]
     outcome: Outcome | None = None
     strategies: dict[str, Strategy] = Field(default_factory=dict)
     models: dict[str, AnyRecipe] = Field(default_factory=dict)

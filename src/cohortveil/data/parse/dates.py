@@ -24,6 +24,12 @@ _YEAR_LAST = {
     "mdy": rf"^{_MONTH}[-./] ?{_DAY}[-./] ?{_YEAR}{_TIME}",
 }
 _PERIOD = r"^(?:(?:1[89]|2[0-9])[0-9]{2}(?:-(?:0[1-9]|1[0-2]|Q[1-4]))?|<=[0-9]{4})$"
+_YYMMDD = "^[0-9]{2}(?:0[1-9]|1[0-2])[0-9]{2}$"
+_NO_DAY = r"^(?:9999(?:[-./]?99){0,2}|0000(?:[-./]?00){2})(?:[ T].*)?$|^-?infinity$"
+_OPEN_END = (
+    r"^(?:9999|8888)-|^(?:2099|2[5-9][0-9]{2}|[3-9][0-9]{3})-12-31|^(?:2[5-9]|[3-9][0-9])[0-9]{2}-01-01"
+    r"|^(?:0001|1753)-01-01|^2262-04-11"
+)
 
 
 def _days(text: pl.Series, form: str) -> pl.Series:
@@ -33,25 +39,46 @@ def _days(text: pl.Series, form: str) -> pl.Series:
     return days.cast(pl.String)
 
 
-def date_order(text: pl.Series) -> DateOrder | None:
-    """The order of day and month that these cells show, if they show exactly one."""
-    text = text.filter(text.str.contains(r"^[0-9]{1,2}[-./]")).str.to_lowercase()
-    day_first, month_first = (_days(text, form).is_not_null() for form in _YEAR_LAST.values())
-    shown = (day_first & ~month_first).any(), (month_first & ~day_first).any()
-    return "dmy" if shown == (True, False) else "mdy" if shown == (False, True) else None
+def _plain(text: pl.Series) -> pl.Series:
+    return text.str.normalize("NFKC").str.to_lowercase().str.replace_all(_WEEKDAY, "")
+
+
+def date_orders(text: pl.Series) -> pl.DataFrame:
+    """For each cell, the order of day and month that it `shows`, or that it is `open` to both."""
+    cells = _plain(text.set(~text.str.contains(r"\d\W ?\d{1,2}\W ?\d{4}").fill_null(False), None))
+    day_first, month_first = (pl.lit(_days(cells, form)) for form in _YEAR_LAST.values())
+    only = pl.when(day_first.is_null()).then(pl.lit("mdy")).otherwise(pl.lit("dmy"))
+    shows = pl.when(day_first.is_null() != month_first.is_null()).then(only)
+    return pl.select(shows=shows, open=(day_first != month_first).fill_null(False))
 
 
 def parse_dates(text: pl.Series, order: DateOrder | None) -> pl.Series:
-    """ISO days, or `2019-07`, `2019-Q3`, `2019` and `<=1932` for cells that give no more."""
+    """ISO days, or `2019-07`, `2019-Q3`, `2019` and `<=1932` for cells that give no more.
+
+    Without an order, a cell such as `03/04/2019` is not read.
+    """
     period = text.str.replace(r"\.0$", "").str.to_uppercase()
+    is_clear = ~period.str.contains(_YYMMDD)
     period = period.str.replace(r"^([0-9]{4})[-./]?([0-9]{2}|Q[1-4])$", "${1}-${2}")
-    labels = period.set(~period.str.contains(_PERIOD).fill_null(False), None)
-    for form in (*_CLEAR_FORMS, *([_YEAR_LAST[order]] if order else [])):
+    labels = period.set(~(period.str.contains(_PERIOD) & is_clear).fill_null(False), None)
+    for form in (*_CLEAR_FORMS, None):
         unread = (labels.is_null() & text.is_not_null()).arg_true()
         if len(unread):
-            cells = text[unread].str.normalize("NFKC").str.to_lowercase()
-            labels = labels.scatter(unread, _days(cells.str.replace_all(_WEEKDAY, ""), form))
+            cells = _plain(text[unread])
+            labels = labels.scatter(unread, _days(cells, form) if form else _in_order(cells, order))
     return labels
+
+
+def _in_order(text: pl.Series, order: DateOrder | None) -> pl.Series:
+    if order:
+        return _days(text, _YEAR_LAST[order])
+    day_first, month_first = (_days(text, form) for form in _YEAR_LAST.values())
+    return day_first.fill_null(month_first).set((day_first != month_first).fill_null(False), None)
+
+
+def are_open_ends(text: pl.Series, labels: pl.Series) -> pl.Series:
+    """Which cells stand for no date: what systems write for "not yet" and "since always"."""
+    return (text.str.contains(_NO_DAY) | labels.str.contains(_OPEN_END)).fill_null(False)
 
 
 def period_starts(labels: pl.Series) -> pl.Series:

@@ -10,12 +10,20 @@ _VERSION_PREFIXES = {"9": "ICD9:", "10": "ICD10:"}
 
 _ICD10_CATEGORY = "[A-Z][0-9][0-9A-Z]|QA[0-9]"
 _ICD9_CATEGORY = "[0-9]{3}|V[0-9]{2}|E[0-9]{3}"
+_GAP = r"[\s,†‡*+!]+"
+_SECOND_ICD10 = rf"[0-9].*{_GAP}[A-Z][0-9]|\.[0-9][A-WYZ][0-9]{{2}}"
+_SECOND_ICD9 = rf"[0-9]{_GAP}[0-9]{{3}}|(?:^[0-9]{{1,2}}\s|\.[0-9]+{_GAP})\s*[0-9]"
 
 
-def _bare(text: pl.Series) -> pl.Series:
-    """In capitals, without spaces and the marks of dagger-asterisk pairs."""
+def _bare(text: pl.Series, second_code: str) -> pl.Series:
+    """In capitals, without spaces, padding and the marks of dagger-asterisk pairs.
+
+    Null if a second code follows, which would otherwise pass for the detail of the first.
+    """
     text = text.str.normalize("NFKC").str.to_uppercase()
-    return text.str.replace_all(r"[\s†‡*+!]|\.-?$", "").str.replace(",", ".", literal=True)
+    text = text.set(text.str.contains(second_code).fill_null(False), None)
+    text = text.str.replace_all(r"[\s†‡*+!]", "").str.replace(",", ".", literal=True)
+    return text.str.replace(r"^(...+?)[.X-]+$|^([0-9]+)\.-?$", "${1}${2}")
 
 
 def _dotted(bare: pl.Series, form: str) -> pl.Series:
@@ -29,14 +37,14 @@ def _group_labels(bare: pl.Series, category: str, prefix: str) -> pl.Series:
 
 def parse_icd10(text: pl.Series) -> pl.Series:
     """By form alone, so that WHO, CM and KCD codes of any year are all read."""
-    bare = _bare(text)
+    bare = _bare(text, _SECOND_ICD10)
     codes = _dotted(bare, rf"^({_ICD10_CATEGORY})\.?([0-9A-Z]{{0,4}})$")
     return codes.fill_null(_group_labels(bare, _ICD10_CATEGORY, "[A-Z][0-9]"))
 
 
 def parse_icd9(text: pl.Series) -> pl.Series:
     """Fewer than three digits before the dot, or in all, have lost their leading zeros."""
-    bare = _bare(text).str.replace(r"^([0-9]{1,2})(\.|$)", "0${1}${2}")
+    bare = _bare(text, _SECOND_ICD9).str.replace(r"^([0-9]{1,2})(\.|$)", "0${1}${2}")
     bare = bare.str.replace(r"^([0-9]{2})(\.|$)", "0${1}${2}")
     codes = _dotted(bare, rf"^({_ICD9_CATEGORY})\.?([0-9]{{0,2}})$")
     return codes.fill_null(_group_labels(bare, _ICD9_CATEGORY, "[EV][0-9]"))

@@ -1,31 +1,36 @@
 """Hierarchy files: no header, one row for each value, and column i is level i."""
 
-import csv
 import io
 from pathlib import Path
 
 import polars as pl
 
-from cohortveil.data.parse.numbers import OLDEST_LABEL
+from cohortveil.data.parse import code_lists
+from cohortveil.data.parse.ages import OLDEST_LABEL
 from cohortveil.data.parse.values import Conventions, canonical, commonest_spellings
-from cohortveil.data.read.delimited import decoded, likeliest_separator, next_piece
+from cohortveil.data.read.delimited import decoded, likeliest_delimiter, next_piece
 from cohortveil.data.read.files import check_exists
 from cohortveil.data.read.packing import unpacked
-from cohortveil.data.schema import ColumnType, Hierarchy
+from cohortveil.data.read.row_index import split
+from cohortveil.data.schema import Column, Hierarchy
 from cohortveil.data.spelling import as_text, keys_of
 from cohortveil.errors import InputError
 
 
-def read_hierarchy(
-    path: Path, kind: ColumnType, encoding: str, conventions: Conventions
-) -> Hierarchy:
+def read_hierarchy(column: Column, path: Path, encoding: str) -> Hierarchy:
     """The file's distinct rows, each starting with a canonical value."""
     lines, levels = _levels(path, encoding)
-    leaves = canonical(levels[0], kind, conventions)
+    if column.separator and any(
+        len(code_lists.split(labels, column.separator)[1]) > len(labels) for labels in levels
+    ):
+        raise InputError(
+            f"A label in {path.name} holds the column's separator. Change one of them."
+        )
+    leaves = canonical(levels[0], column.type, Conventions(column.decimal, column.date_order))
     # A row for a value that the type can't hold, such as a missing marker, matches no record.
     levels[0] = leaves.fill_null(levels[0])
     levels = [commonest_spellings(labels, pl.ones(len(labels), eager=True)) for labels in levels]
-    if kind == "age":
+    if column.type == "age":
         levels = [_pooled(labels, levels[0] == OLDEST_LABEL) for labels in levels]
     for level in range(1, len(levels)):
         parents: dict[str, tuple[str, int]] = {}
@@ -59,10 +64,8 @@ def _levels(path: Path, encoding: str) -> tuple[list[int], list[pl.Series]]:
     check_exists(path)
     with unpacked(path, None) as (stream, name), decoded(stream, encoding, name) as text:
         content = "".join(iter(lambda: next_piece(text, name), ""))
-        reader = csv.reader(
-            io.StringIO(content), delimiter=likeliest_separator(content), skipinitialspace=True
-        )
-        numbered = [(reader.line_num, _without_padding(row)) for row in reader]
+        lines = split(io.StringIO(content), likeliest_delimiter(content))
+        numbered = [(line, _without_padding(row)) for line, row in lines]
     # Rows of one cell are titles or notes, since a value needs at least one level above it.
     rows = {line: row for line, row in numbered if len(row) > 1}
     if not rows:

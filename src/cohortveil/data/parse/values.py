@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from cohortveil.data.parse import dates, diagnoses, numbers, zips
+from cohortveil.data.parse import ages, dates, diagnoses, numbers, zips
 from cohortveil.data.schema import ColumnType, DateOrder, DecimalMark
 from cohortveil.data.spelling import HIDDEN_LABEL, OTHER_LABEL, keys_of
 
@@ -12,38 +12,46 @@ _OR_MISSING = (
     "If the cell means that the value is missing, add it to [data] missing, or give the column "
     "words_missing = true."
 )
+_OR_SEVERAL = 'If a cell holds several codes, give the column a separator, such as separator = ";".'
 EXPECTED: dict[ColumnType, str] = {
-    "number": "a number. A comma or point before three digits is read only if [data] decimal, "
-    f'which is "," or ".", settles its meaning. {_OR_MISSING}',
-    "age": f"an age in years, from 0, or a band written LOW-HIGH or LOW+. {_OR_MISSING}",
+    "number": f"a number, without a unit. {_OR_MISSING}",
+    "age": f"an age from 0 to {ages.OLDEST_POSSIBLE} years, or a band written LOW-HIGH or LOW+. If "
+    'ages are not in years, give the column a unit, such as unit = "days", or as its unit the '
+    f"column that holds each record's. {_OR_MISSING}",
     "date": "a date with a four-digit year, such as YYYY-MM-DD, YYYYMMDD or YYYY.MM.DD, and not "
-    "a count of days. "
-    "DD/MM/YYYY and MM/DD/YYYY are ambiguous: "
-    f'set [data] date_order to "dmy" or "mdy". {_OR_MISSING}',
+    "a count of days. Six digits can be YYMMDD or YYYYMM, so write a month as YYYY-MM. "
+    f"{_OR_MISSING}",
     "zip": f"a ZIP code of five or nine digits. {_OR_MISSING}",
-    "icd10": f"one ICD-10 or KCD code: a letter, two digits and any detail. {_OR_MISSING}",
-    "icd9": f"one ICD-9 code: three digits, or a V or E code, and any detail. {_OR_MISSING}",
-    "icd": "one code of the ICD version that the record names.",
+    "icd10": "one ICD-10 or KCD code: a letter, two digits and any detail. "
+    f"{_OR_SEVERAL} {_OR_MISSING}",
+    "icd9": "one ICD-9 code: three digits, or a V or E code, and any detail. "
+    f"{_OR_SEVERAL} {_OR_MISSING}",
+    "icd": f"one code of the ICD version that the record names. {_OR_SEVERAL} {_OR_MISSING}",
 }
 
 
 @dataclass(frozen=True)
 class Conventions:
-    """How an extract writes numbers and dates, as its settings or its cells show."""
+    """How a column writes numbers and dates."""
 
     decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
 
 
-def canonical(text: pl.Series, kind: ColumnType, conventions: Conventions) -> pl.Series:
-    """Each cell as its type spells it, or null if it is missing or unreadable."""
+def canonical(
+    text: pl.Series, kind: ColumnType, conventions: Conventions, units: pl.Series | None = None
+) -> pl.Series:
+    """Each cell as its type spells it, or null if it is missing or unreadable.
+
+    No cell's label depends on another cell. `units` gives each age's unit.
+    """
     match kind:
         case "category":
             return text
         case "number":
             labels = numbers.parse_numbers(text, conventions.decimal)
         case "age":
-            labels = numbers.parse_ages(text, conventions.decimal)
+            labels = ages.parse_ages(text, conventions.decimal, units)
         case "date":
             labels = dates.parse_dates(text, conventions.date_order)
         case "zip":
@@ -75,7 +83,7 @@ def magnitudes(labels: pl.Series, kind: ColumnType) -> pl.Series | None:
         case "number":
             return numbers.number_midpoints(labels)
         case "age":
-            return numbers.age_midpoints(labels)
+            return ages.age_midpoints(labels)
         case "date":
             return dates.period_starts(labels).to_physical().cast(pl.Float64)
     return None

@@ -1,6 +1,8 @@
 """The rows of a SQL query. The database's URL holds a password, so no message repeats it."""
 
 import os
+import sqlite3
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -36,13 +38,20 @@ def _engine(variable: str) -> sqlalchemy.Engine:
     if url.drivername in ("postgres", "postgresql"):
         import_extra("psycopg", "postgres")
         url = url.set(drivername="postgresql+psycopg")
-    # SQLite would create a missing file.
     if (file := database_file(variable)) and not file.is_file():
         raise InputError(f"The SQLite file that {variable} names does not exist.")
+    options = {"creator": partial(_read_only_sqlite, file)} if file else {}
     try:
-        return sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
+        return sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool, **options)
     except (ImportError, sqlalchemy.exc.ArgumentError):
         raise InputError(f"Install SQLAlchemy's driver for the database in {variable}.") from None
+
+
+def _read_only_sqlite(file: Path) -> sqlite3.Connection:
+    """`PRAGMA query_only` would let other pragmas change the file, and ATTACH make new ones."""
+    connection = sqlite3.connect(f"{file.resolve().as_uri()}?mode=ro", uri=True)
+    connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
+    return connection
 
 
 def _cause(error: sqlalchemy.exc.SQLAlchemyError) -> str:
@@ -73,8 +82,6 @@ def read_query(query: str, variable: str, wanted: Wanted) -> SourceTable:
 
 def _fetch(connection: sqlalchemy.Connection, query: str, wanted: Wanted) -> SourceTable:
     connection.execution_options(postgresql_readonly=True)
-    if connection.dialect.name == "sqlite":
-        connection.exec_driver_sql("PRAGMA query_only = ON")
     result = connection.exec_driver_sql(
         query, execution_options={"no_parameters": True, "stream_results": True}
     )

@@ -11,8 +11,15 @@ from cohortveil.data.engine import fetched, spark
 from cohortveil.data.read import files
 from cohortveil.data.read.delimited import Dialect, regular_dialect
 from cohortveil.data.read.packing import unpacked
-from cohortveil.data.read.table import LINE, SourceTable, Wanted, header_places, not_values
-from cohortveil.data.spelling import as_text
+from cohortveil.data.read.table import (
+    LINE,
+    Request,
+    SourceTable,
+    Wanted,
+    header_places,
+    not_values,
+)
+from cohortveil.data.spelling import TYPED, are_typed, as_text
 from cohortveil.errors import InputError
 
 _TEXT_ENDINGS = (".csv", ".tsv", ".txt")
@@ -52,9 +59,19 @@ def _as_text(cells: Any, kind: str) -> Any:
     if kind in ("float", "double"):
         # Java writes 12345678.0 as 1.2345678E7, which would not do for an id.
         whole = cells.try_cast("bigint")
-        text = functions.when(whole == cells, whole.cast("string")).otherwise(text)
+        text = functions.when(whole == cells, whole.cast("string")).otherwise(_typed(text))
         return functions.when(~functions.isnan(cells), text)
-    return text
+    return _typed(text) if kind.startswith("decimal") else text
+
+
+def _typed(digits: Any) -> Any:
+    return spark.functions.concat(spark.functions.lit(TYPED), digits)
+
+
+def _handed_text(cells: pl.Series) -> pl.Series:
+    text = as_text(cells)
+    is_fraction = are_typed(cells) & text.str.contains(".", literal=True).fill_null(False)
+    return (TYPED + text).zip_with(is_fraction, text).alias(cells.name)
 
 
 def handed_over(table: SourceTable, session: Any = None) -> SourceTable:
@@ -62,25 +79,23 @@ def handed_over(table: SourceTable, session: Any = None) -> SourceTable:
     cells = fetched(table.frame)
     for name in cells.columns:
         _check_name(name)
-    text = pl.DataFrame([*map(as_text, cells.drop(LINE)), cells[LINE].cast(pl.Int64)])
+    text = pl.DataFrame([*map(_handed_text, cells.drop(LINE)), cells[LINE].cast(pl.Int64)])
     return replace(table, frame=nw.from_native(spark.from_polars(text, session or spark.session())))
 
 
-def read_file(
-    path: Path, wanted: Wanted, member: str | None, encoding: str, session: Any = None
-) -> SourceTable:
+def read_file(path: Path, request: Request, session: Any = None) -> SourceTable:
     """Spark itself reads Parquet, and text files without title rows or irregular quotes."""
     files.check_exists(path)
-    session = session or spark.session()
+    session, wanted = session or spark.session(), request.wanted
     if path.is_dir() or path.suffix.lower() in files.PARQUET_ENDINGS:
         return _read_parquet(path, wanted, session)
     is_text = path.name.lower().removesuffix(".gz").endswith(_TEXT_ENDINGS)
-    if is_text and encoding == "utf-8" and not path.name.startswith(("_", ".")):
+    if is_text and request.encoding == "utf-8" and not path.name.startswith(("_", ".")):
         with unpacked(path, None) as (stream, name):
-            dialect = regular_dialect(stream, wanted, name)
+            dialect = regular_dialect(stream, request, name)
         if dialect:
             return _read_text(path, dialect, wanted, session)
-    return handed_over(files.read_file(path, wanted, member, encoding), session)
+    return handed_over(files.read_file(path, request), session)
 
 
 def _literal(path: Path) -> str:
@@ -90,7 +105,7 @@ def _literal(path: Path) -> str:
 
 def _read_parquet(path: Path, wanted: Wanted, session: Any) -> SourceTable:
     # Polars reads no records here, and gives the messages for a faulty file.
-    files.read_file(path, (), None, "utf-8")
+    files.read_file(path, Request(()))
     parts = files.parquet_files(path) if path.is_dir() else [path]
     reader = session.read.option("basePath", str(path.resolve())) if path.is_dir() else session.read
     session.conf.set("spark.sql.legacy.parquet.nanosAsLong", "true")
@@ -116,5 +131,5 @@ def _local_time(times: Any, kind: str, zone: str) -> Any:
 
 def _read_text(path: Path, dialect: Dialect, wanted: Wanted, session: Any) -> SourceTable:
     schema = ", ".join(f"c{place} string" for place in range(len(dialect.header)))
-    frame = session.read.csv(_literal(path), schema, dialect.separator, header=True, escape='"')
+    frame = session.read.csv(_literal(path), schema, dialect.delimiter, header=True, escape='"')
     return _selected(frame, dialect.header, wanted, path.name)

@@ -12,7 +12,8 @@ import polars as pl
 from cohortveil.data.engine import Frame, count, engine_of, fetched, left_join, with_id_text
 from cohortveil.data.read.files import read_file
 from cohortveil.data.read.frames import read_frame
-from cohortveil.data.read.table import LINE, SourceTable, Wanted
+from cohortveil.data.read.margins import Skipped
+from cohortveil.data.read.table import LINE, Request, SourceTable
 from cohortveil.data.schema import Join, Source
 from cohortveil.data.spelling import header_key, id_text
 from cohortveil.errors import InputError, suggestion
@@ -37,6 +38,8 @@ class Extract:
     origins: Mapping[str, Origin]
     header: tuple[str, ...]
     """The name of every column in every table, read or not."""
+    skipped: tuple[Skipped, ...] = ()
+    may_lack_header: bool = False
 
     def place(self, name: str, faulty: nw.Expr) -> str:
         """The start of a message about the records in which `faulty` holds."""
@@ -56,14 +59,23 @@ class Extract:
 
     def require(self, names: Iterable[str]) -> None:
         known = set(map(header_key, self.header))
+        absent = [name for name in dict.fromkeys(names) if header_key(name) not in known]
+        if not absent:
+            return
         tables = " or ".join(dict.fromkeys(origin.table for origin in self.origins.values()))
-        problems = [
-            f"There is no column '{name}' in {tables}.{suggestion(name, self.header)}"
-            for name in names
-            if header_key(name) not in known
-        ]
-        if problems:
-            raise InputError("\n".join(problems))
+        if not self.may_lack_header and len(self.origins.keys() - {LINE}) >= len(absent):
+            raise InputError(
+                "\n".join(
+                    f"There is no column '{name}' in {tables}.{suggestion(name, self.header)}"
+                    for name in absent
+                )
+            )
+        # What was taken for the header may be a patient's record, so nothing in it is suggested.
+        raise InputError(
+            f"There is no column {' or '.join(map(repr, absent))} in {tables}. If it has no "
+            "header, add a row of column names. If it is text whose cells aren't parted by a "
+            "comma, semicolon, tab or |, set [data] delimiter, or --delimiter for init and predict."
+        )
 
 
 def as_path(data: Any) -> Path | None:
@@ -76,21 +88,30 @@ def open_extract(
     data: Any = None,
     engine: Engine = "polars",
     keep_blank: bool = False,
+    optional: Collection[str] = (),
 ) -> Extract:
-    """Read and join. A name that several tables have means the column of the first."""
+    """Read and join. A name that several tables have means the column of the first.
+
+    The `optional` columns are read if they are there.
+    """
     keys = [name for join in source.join for name in join.keys]
-    wanted = None if names is None else list(dict.fromkeys([*names, *keys]))
-    table = _first_table(source, wanted, data, engine, keep_blank)
-    origins = _origins(table, LINE) | {LINE: Origin(table.origin, table.counts, LINE)}
-    extract = Extract(table.frame, origins, table.header)
+    wanted = None if names is None else list(dict.fromkeys([*names, *keys, *optional]))
+    request = Request(wanted, None, source.encoding, source.delimiter)
+    table = _first_table(source, replace(request, keep_blank=keep_blank), data, engine)
+    extract = _extract_of(table)
     for number, join in enumerate(source.join):
         extract.require(join.keys)
         still = None if wanted is None else [name for name in wanted if name not in extract.origins]
         still = None if still is None else [*still, *join.keys.values()]
-        table = _file_table(join.path, still, join.member, source.encoding, extract.frame)
+        table = _file_table(join.path, replace(request, wanted=still, member=join.member), extract)
         extract = _joined(extract, table, join, source, f"{LINE}{number}")
     extract.require(names or ())
     return extract
+
+
+def _extract_of(table: SourceTable) -> Extract:
+    origins = _origins(table, LINE) | {LINE: Origin(table.origin, table.counts, LINE)}
+    return Extract(table.frame, origins, table.header, table.skipped, table.may_lack_header)
 
 
 def _origins(table: SourceTable, lines: str) -> dict[str, Origin]:
@@ -98,40 +119,36 @@ def _origins(table: SourceTable, lines: str) -> dict[str, Origin]:
     return {name: origin for name in table.frame.columns if name != LINE}
 
 
-def _first_table(
-    source: Source, wanted: Wanted, data: Any, engine: Engine, keep_blank: bool
-) -> SourceTable:
+def _first_table(source: Source, request: Request, data: Any, engine: Engine) -> SourceTable:
     path = source.path if data is None else as_path(data)
     # `member` describes the study's own file, and another file only if it is of the same kind.
-    same_kind = path and (source.path or path).suffix.lower() == path.suffix.lower()
-    member = source.member if same_kind else None
+    if path and (source.path or path).suffix.lower() == path.suffix.lower():
+        request = replace(request, member=source.member)
     if "spark" in (engine, engine_of(data)):
         from cohortveil.data.read import distributed
 
         if engine_of(data) == "spark":
-            return distributed.from_spark(data, wanted)
+            return distributed.from_spark(data, request.wanted)
         if path:
-            return distributed.read_file(path, wanted, member, source.encoding)
-        return distributed.handed_over(_first_table(source, wanted, data, "polars", keep_blank))
+            return distributed.read_file(path, request)
+        return distributed.handed_over(_first_table(source, request, data, "polars"))
     if path:
-        return read_file(path, wanted, member, source.encoding, keep_blank)
+        return read_file(path, request)
     if data is not None:
-        return read_frame(data, wanted)
+        return read_frame(data, request.wanted)
     if source.query:
         from cohortveil.data.read.database import read_query
 
-        return read_query(source.query, source.url_variable, wanted)
+        return read_query(source.query, source.url_variable, request.wanted)
     raise InputError("The study names no data. Set [data] path or query, or pass the data.")
 
 
-def _file_table(
-    path: Path, wanted: Wanted, member: str | None, encoding: str, like: Frame
-) -> SourceTable:
-    if engine_of(like) == "spark":
+def _file_table(path: Path, request: Request, like: Extract) -> SourceTable:
+    if engine_of(like.frame) == "spark":
         from cohortveil.data.read import distributed
 
-        return distributed.read_file(path, wanted, member, encoding, like.to_native().sparkSession)
-    return read_file(path, wanted, member, encoding)
+        return distributed.read_file(path, request, like.frame.to_native().sparkSession)
+    return read_file(path, request)
 
 
 def with_ids(frame: Frame, ids: Mapping[str, str], source: Source) -> Frame:
@@ -152,9 +169,7 @@ def _joined(
     extract: Extract, table: SourceTable, join: Join, source: Source, lines: str
 ) -> Extract:
     origins = _origins(table, lines)
-    Extract(table.frame, {LINE: Origin(table.origin, "", "")}, table.header).require(
-        join.keys.values()
-    )
+    _extract_of(table).require(join.keys.values())
     keys = [f"__key{number}" for number in range(len(join.keys))]
     left: Any = extract.frame
     left = with_ids(left, dict(zip(keys, _spelled_as(left, join.keys), strict=True)), source)
@@ -167,9 +182,13 @@ def _joined(
     line = [nw.col(LINE).alias(lines)] if LINE in right.columns else []
     right = right.select(*keys, *added, *line).drop_nulls(keys)
     _check_one_match_each(left, right, keys, join, table.origin)
-    frame = left_join(left, right, *keys).drop(keys)
-    header = (*extract.header, *table.header)
-    return replace(extract, frame=frame, origins={**extract.origins, **added}, header=header)
+    return Extract(
+        left_join(left, right, *keys).drop(keys),
+        {**extract.origins, **added},
+        (*extract.header, *table.header),
+        (*extract.skipped, *table.skipped),
+        extract.may_lack_header or table.may_lack_header,
+    )
 
 
 def _check_one_match_each(

@@ -1,17 +1,20 @@
 """Files and folders, each sent to the reader that its name calls for."""
 
+from dataclasses import replace
 from pathlib import Path, PurePath
 
 import polars as pl
 
-from cohortveil.data.read import statistical
 from cohortveil.data.read.delimited import read_delimited
 from cohortveil.data.read.packing import unpacked
-from cohortveil.data.read.table import SourceTable, Wanted, from_polars
+from cohortveil.data.read.table import Request, SourceTable, Wanted, from_polars
+from cohortveil.data.read.typed import statistical
+from cohortveil.data.read.typed.json_lines import read_json_lines
 from cohortveil.errors import InputError, suggestion
 
 PARQUET_ENDINGS = (".parquet", ".pq")
 _WORKBOOK_ENDINGS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_JSON_ENDINGS = (".jsonl", ".ndjson", ".json")
 
 
 def check_exists(path: Path) -> None:
@@ -37,29 +40,28 @@ def parquet_files(folder: Path) -> list[Path]:
     )
 
 
-def read_file(
-    path: Path, wanted: Wanted, member: str | None, encoding: str, keep_blank: bool = False
-) -> SourceTable:
-    """With `keep_blank`, a row of empty cells is a record in which every value is missing."""
+def read_file(path: Path, request: Request) -> SourceTable:
     check_exists(path)
+    wanted = request.wanted
     if path.is_dir():
         if not (files := parquet_files(path)):
             raise InputError(f"The folder {path} holds no Parquet files.")
         return _read_parquet(files, wanted, path.name)
     if path.suffix.lower() in PARQUET_ENDINGS:
         return _read_parquet(path, wanted, path.name)
-    with unpacked(path, member) as (stream, name):
+    with unpacked(path, request.member) as (stream, name):
         ending = PurePath(name).suffix.lower()
         if ending in PARQUET_ENDINGS:
             return _read_parquet(stream.read(), wanted, name)
         if ending in _WORKBOOK_ENDINGS:
-            from cohortveil.data.read.workbooks import read_workbook
+            from cohortveil.data.read.typed.workbooks import read_workbook
 
-            sheet = member if name == path.name else None
-            return read_workbook(stream.read(), wanted, sheet, name, keep_blank)
+            sheet = request.member if name == path.name else None
+            return read_workbook(stream.read(), replace(request, member=sheet), name)
         if ending in statistical.READERS:
-            return statistical.read_statistical(stream, ending, wanted, encoding, name)
-        return read_delimited(stream, wanted, encoding, name, keep_blank)
+            return statistical.read_statistical(stream, ending, request, name)
+        read = read_json_lines if ending in _JSON_ENDINGS else read_delimited
+        return read(stream, request, name)
 
 
 def _read_parquet(files: Path | list[Path] | bytes, wanted: Wanted, origin: str) -> SourceTable:

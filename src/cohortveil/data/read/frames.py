@@ -33,7 +33,13 @@ def _from_pandas(cells: Any, name: str) -> pl.Series:
         codes, distinct = cells.factorize()
     except TypeError:
         raise not_values(name, ORIGIN) from None
-    return pl.Series(name, [*map(cell_text, distinct), None], dtype=pl.String).gather(codes)
+    if cells.dtype == object and not all(isinstance(value, str) for value in distinct):
+        # pandas takes 1 and True for one value, and would spell all as whichever comes first.
+        text = [cell_text(value) for value in cells.where(codes >= 0, None)]
+        return pl.Series(name, text, dtype=pl.String)
+    # An index would hand over its 32-bit floats with 64-bit digits.
+    values = distinct.to_numpy() if distinct.dtype.kind == "f" else distinct
+    return pl.Series(name, [*map(cell_text, values), None], dtype=pl.String).gather(codes)
 
 
 def read_frame(data: Any, wanted: Wanted) -> SourceTable:

@@ -5,8 +5,10 @@ LONGEST_CELL = 1_000_000
 """In bytes."""
 LONGEST_ROW = 16_000_000
 """In characters of a text file."""
-MOST_SHEET_CELLS = 200_000_000
-"""Rows times columns up to a sheet's last cell."""
+ALWAYS_READ_SPAN = 5_000_000
+"""Rows times columns up to a sheet's last filled cell. Each costs 32 bytes, filled or not."""
+MOST_SPAN_FOR_A_CELL = 25
+"""A larger sheet may span this many cells for each that is filled."""
 LARGEST_UNPACKED = 64 * 10**9
 """In bytes, for a zip member, a gzipped file or a workbook."""
 HIGHEST_PACKING_RATIO = 500

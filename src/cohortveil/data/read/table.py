@@ -1,7 +1,7 @@
 """What every reader gives: the wanted columns of one table, and where each row came from."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import narwhals as nw
@@ -9,16 +9,14 @@ import polars as pl
 
 from cohortveil.data.engine import Frame
 from cohortveil.data.read.limits import LONGEST_CELL, MOST_COLUMNS
+from cohortveil.data.read.margins import Skipped
 from cohortveil.data.spelling import header_key
 from cohortveil.errors import InputError
 
 LINE = "__line"
-SAMPLE_ROWS = 60
-"""The header is looked for in this many rows."""
 
 _RESERVED = re.compile(r"\*|\^.*\$|__.*")
 """Polars takes the first two as patterns, and our own columns start with two underscores."""
-_TOTALS = ("total", "totals", "grand total", "sum", "합계", "총계", "총합계", "합 계", "계")
 
 Wanted = Collection[str] | None
 """The names of the columns to read, or None for all."""
@@ -33,6 +31,21 @@ class SourceTable:
     """The file or other source, in words for a message."""
     counts: str = "row"
     """What `LINE` counts."""
+    skipped: tuple[Skipped, ...] = ()
+    may_lack_header: bool = False
+    """Whether the header looks like a record, whose cells no message may quote."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to read from a file, and how."""
+
+    wanted: Wanted
+    member: str | None = None
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    keep_blank: bool = False
+    """Whether a row of empty cells is a record in which every value is missing."""
 
 
 def header_places(header: Sequence[str], wanted: Wanted, origin: str) -> dict[str, int]:
@@ -60,34 +73,15 @@ def header_places(header: Sequence[str], wanted: Wanted, origin: str) -> dict[st
     return found
 
 
-def header_row(rows: Sequence[Sequence[str]], wanted: Wanted) -> int:
-    """Which of a table's first rows is its header. Those above it are titles."""
-    keys = {header_key(name) for name in wanted or ()}
-    named = [len(keys.intersection(map(header_key, row))) for row in rows] if keys else [0]
-    if max(named):
-        return named.index(max(named))
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    return next(place for place, cells in enumerate(filled) if cells >= 0.7 * max(filled))
-
-
-def footer_rows(rows: Sequence[Sequence[str]]) -> int:
-    """How many of a table's last rows are a row of totals, or notes below a blank row."""
-    filled = [[header_key(cell) for cell in row if cell.strip()] for row in rows]
-    if max(map(len, rows), default=0) < 3:
-        return 0
-    end = len(rows)
-    for place in reversed(range(len(rows))):
-        if len(filled[place]) > 1:
-            break
-        end = end if filled[place] else place
-    firsts = [cells[0].rstrip(":") for cells in filled[:end] if cells]
-    if firsts and firsts[-1] in _TOTALS and firsts.count(firsts[-1]) == 1:
-        end -= len(filled[end - 1]) < len(rows[end - 1])
-    return len(rows) - end
-
-
 def not_values(name: str, origin: str) -> InputError:
     return InputError(f"Column '{name}' of {origin} holds lists or objects, not single values.")
+
+
+def not_text(origin: str, encoding: str) -> InputError:
+    return InputError(
+        f"{origin} is not {encoding.upper()} text. Set [data] encoding, or --encoding for init and "
+        'predict: "cp949" reads Korean exports, "cp1252" Western ones, and "utf-16" Unicode text.'
+    )
 
 
 def repetitive(sample: pl.DataFrame) -> list[pl.Expr]:
@@ -118,6 +112,13 @@ def compact(columns: pl.LazyFrame, origin: str) -> pl.DataFrame:
                 f"{LONGEST_CELL:,} bytes."
             )
     return table
+
+
+def from_cells(
+    columns: Mapping[str, Sequence[str | None]], lines: Sequence[int], origin: str
+) -> Frame:
+    text = pl.LazyFrame(columns, dict.fromkeys(columns, pl.String))
+    return nw.from_native(pl.DataFrame([*compact(text, origin), pl.Series(LINE, lines, pl.UInt32)]))
 
 
 def numbered_rows(table: pl.DataFrame, header: Sequence[str], origin: str) -> SourceTable:

@@ -3,6 +3,7 @@
 import polars as pl
 
 from cohortveil.data.cohort import Cohort
+from cohortveil.data.levels import single_codes
 from cohortveil.data.recognize.topics import topics
 from cohortveil.errors import InputError
 
@@ -99,6 +100,12 @@ def identifier_kind(name: str, values: pl.Series, patients: int) -> str | None:
     return _by_name_and_shape(name, values, patients)
 
 
+def are_unmistakable(values: pl.Series) -> pl.Series:
+    return pl.select(
+        pl.any_horizontal(pl.lit(values).str.contains(it) for it in _UNMISTAKABLE.values())
+    ).to_series()
+
+
 def unmistakable_kind(values: pl.Series) -> str | None:
     found = (kind for kind, pattern in _UNMISTAKABLE.items() if values.str.contains(pattern).any())
     return next(found, None)
@@ -117,7 +124,8 @@ def refuse_identifiers(cohort: Cohort) -> None:
         if field.column.type == "number" and _share(field.values.str.contains(r"\.")) > 0.5:
             continue
         listed = pl.Series(field.column.values or (), dtype=pl.String).implode()
-        unlisted = field.values.filter(~field.values.is_in(listed))
+        values = single_codes(field)[1].values.unique()
+        unlisted = values.filter(~values.is_in(listed))
         kind = unmistakable_kind(field.values)
         if not (kind or field.hierarchy):
             kind = identifier_kind(name, unlisted, cohort.patient_count)

@@ -131,6 +131,13 @@ def _about(name: str, criteria: Sequence[Criterion]) -> tuple[Criterion, ...]:
 
 
 def _protection(cohort: Cohort, name: str, strategy: Strategy, per_patient: bool) -> Protection:
+    is_meant = bool(_about(name, strategy.l_diversity)) or bool(_about(name, strategy.t_closeness))
+    if is_meant and cohort.fields[name].column.separator:
+        raise InputError(
+            f"l_diversity and t_closeness can't protect '{name}', which has a separator: cells "
+            "that all differ may still share a code. Give the code a column of its own, or name "
+            'the column that the criterion is for, with column = "...".'
+        )
     closeness = tuple(
         (criterion.t, Reference.of(cohort, name, criterion.distance, per_patient))
         for criterion in _about(name, strategy.t_closeness)

@@ -12,6 +12,7 @@ from cohortveil.data import engine
 from cohortveil.data.engine import Frame, Lookup
 from cohortveil.data.field import Field
 from cohortveil.data.recognize.identifiers import refuse_identifiers
+from cohortveil.data.spelling import as_inert_text
 from cohortveil.deid.classes import CLASS
 from cohortveil.deid.criteria.linked import KEPT
 from cohortveil.deid.export.dictionary import added_columns
@@ -21,10 +22,6 @@ from cohortveil.deid.release import Release
 from cohortveil.errors import InputError
 from cohortveil.output import Writer
 from cohortveil.settings import TableFormat
-
-_FORMULA = r"^[=+\-@\t\r\uff1d\uff0b\uff0d\uff20]"  # the last four are full-width
-# A spreadsheet has nothing to run in a number, or in signs alone such as a dipstick's "++".
-_HARMLESS = r"^(?:[+-]?[0-9]*[.,]?[0-9]+(?:[eE][+-]?[0-9]+)?|[+\-/]+)$"
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +55,10 @@ class FinalRows:
         check_key_is_outside(self.release.strategy.key_file, folder)
         if form != "csv":
             return engine.writer(self.codes, self._labels(_typed, self.codes.columns), form)
-        names = _as_inert_text(pl.Series(self.codes.columns)).to_list()
+        names = as_inert_text(pl.Series(self.codes.columns)).to_list()
         rows = self.codes.rename(dict(zip(self.codes.columns, names, strict=True)))
         return engine.writer(
-            rows, self._labels(lambda field: _as_inert_text(field.values), names), form
+            rows, self._labels(lambda field: as_inert_text(field.values), names), form
         )
 
     def _labels(self, spell: Callable[[Field], pl.Series], names: list[str]) -> dict[str, Lookup]:
@@ -85,9 +82,3 @@ def _typed(field: Field) -> pl.Series:
             if numbers.null_count() == field.values.null_count():
                 return numbers
     return field.values
-
-
-def _as_inert_text(labels: pl.Series) -> pl.Series:
-    """CSV has no types, so an apostrophe keeps a spreadsheet from running a cell."""
-    runs = labels.str.contains(_FORMULA) & ~labels.str.contains(_HARMLESS)
-    return ("'" + labels).zip_with(runs.fill_null(False), labels)

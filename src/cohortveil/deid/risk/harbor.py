@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import polars as pl
 
 from cohortveil.data.engine import fetched
-from cohortveil.data.parse.numbers import OLDEST, age_midpoints
+from cohortveil.data.parse.ages import OLDEST, age_midpoints
 from cohortveil.data.parse.zips import RESTRICTED_AREAS
 from cohortveil.data.spelling import HIDDEN_LABEL, OTHER_LABEL
 from cohortveil.deid.recode.safe_harbor import last_revealing_year, years

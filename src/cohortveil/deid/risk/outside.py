@@ -20,10 +20,15 @@ OUTSIDE, RELEASED = "__outside", "__released"
 
 def load_outside(path: Path, cohort: Cohort, source: Source) -> Cohort:
     """Whichever of the study's quasi-identifiers and patient id the table has."""
-    columns = {name: cohort.fields[name].column for name in cohort.named("quasi")}
+    # How the extract's columns write numbers and dates says nothing of another file.
+    unsettled = dict.fromkeys(("decimal", "date_order"))
+    columns = {
+        name: cohort.fields[name].column.model_copy(update=unsettled)
+        for name in cohort.named("quasi")
+    }
     table = source.spelling().model_copy(update={"path": path, "exact_ids": source.exact_ids})
     ids = [cohort.patient_column] if cohort.patient_column else []
-    present = set(open_extract(table, [*source_columns(columns), *ids], None).origins)
+    present = set(open_extract(table, (), optional=[*source_columns(columns), *ids]).origins)
     shared = {
         name: column
         for name, column in columns.items()

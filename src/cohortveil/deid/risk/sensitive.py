@@ -18,6 +18,8 @@ def sensitive_measures(release: Release, frame: Frame, sizes: Sizes) -> Iterator
     per_patient = release.requirement.per_patient
     enforced = {each.column: each.closeness for each in release.requirement.protections}
     for name in release.cohort.named("sensitive"):
+        if release.cohort.fields[name].column.separator:
+            continue  # cells that all differ may still share a code, so these figures would flatter
         counts = ClassCounts.of(frame, name, per_patient)
         most = min(int(counts.value_counts.min()), sizes.smallest)
         values = {

@@ -74,7 +74,7 @@ class AuditInput:
 
     def scores(self, name: str) -> FloatArray:
         def parse(text: pl.Series) -> pl.Series:
-            digits = text.str.replace(self.source.decimal or ".", ".", literal=True)
+            digits = text.str.replace(",", ".", literal=True)  # no risk has thousands
             risks = digits.cast(pl.Float64, strict=False)
             return risks.set(~risks.is_between(0, 1).fill_null(False), None)
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+import zipfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,11 +42,20 @@ class Checkpoints:
     out: Path | None
 
     def load(self, key: str) -> FinishedRun | None:
-        if self.out is None or not (path := self.out / _FOLDER / f"{key}.npz").exists():
+        """A run whose file is missing or damaged is done again."""
+        if self.out is None:
             return None
-        with np.load(path, allow_pickle=False) as stored:
-            arrays = dict(stored)
+        try:
+            with (self.out / _FOLDER / f"{key}.npz").open("rb") as file:
+                return self._run(dict(np.load(file, allow_pickle=False)))
+        except (OSError, EOFError, ValueError, KeyError, RuntimeError, zipfile.BadZipFile):
+            return None
 
+    def count(self) -> int:
+        return len(list((self.out / _FOLDER).glob("*.npz"))) if self.out else 0
+
+    @staticmethod
+    def _run(arrays: Probe) -> FinishedRun:
         def probe(prefix: str) -> Probe:
             named = (name for name in arrays if name.startswith(prefix))
             return {name.removeprefix(prefix): arrays[name] for name in named}

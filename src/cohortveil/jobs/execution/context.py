@@ -38,11 +38,16 @@ class JobOutput:
     model: "Model | None" = None
 
 
-def read_input(study: Study, data: Any, workers: Workers, engine: Any = "polars") -> JobInput:
+def read_input(
+    study: Study, data: Any, workers: Workers, engine: Any = "polars", private: bool = False
+) -> JobInput:
+    """For a `private` product, only the study says how cells are read."""
     meter = Meter()
     workers.progress("Reading", 0, 1)
     with meter.stage("reading"):
-        cohort = load_cohort(study.data, study.columns, study.outcome, data, engine)
+        cohort = load_cohort(
+            study.data, study.columns, study.outcome, data, engine, private=private
+        )
     workers.progress("Reading", 1, 1)
     return JobInput(study, data, replace(cohort, synthetic=study.study.synthetic), meter, workers)
 

@@ -2,6 +2,7 @@
 
 import os
 import platform
+from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -32,6 +33,8 @@ def provenance(command: str, job: JobInput) -> dict[str, Any]:
             "records": len(cohort),
             "patients": cohort.patient_count,
             "dropped_records": cohort.dropped_records,
+            "skipped_rows": [asdict(skipped) for skipped in cohort.skipped],
+            "words_missing": {name: it.words for name, it in cohort.fields.items() if it.words},
         },
         "settings": shown_settings(study),
         "versions": versions(),

@@ -22,7 +22,7 @@ from cohortveil.data.read.extract import open_extract
 from cohortveil.data.read.table import LINE
 from cohortveil.data.records import with_labels, with_patients
 from cohortveil.data.schema import Outcome, Source
-from cohortveil.data.spelling import header_key
+from cohortveil.data.spelling import TYPED, header_key
 from cohortveil.errors import InputError
 from cohortveil.learn.external.model import ENCODING_ADVICE, ExternalModel, spelled
 
@@ -114,6 +114,9 @@ def _records(source: Source, columns: Sequence[str], data: Any, outcome: Outcome
 def _as_pandas(table: pl.DataFrame, source: Source) -> tuple[Any, Any]:
     """The columns as text, and with types: the source's own, or else those that pandas infers."""
     read = partial(pd.read_csv, skip_blank_lines=False, low_memory=False)
+    table = table.with_columns(
+        pl.col(pl.String, pl.Categorical).cast(pl.String).str.strip_prefix(TYPED)
+    )
     written, blanks = table.write_csv(quote_style="always").encode(), ["", *source.missing]
     text = table.select(pl.col(pl.String, pl.Categorical)).columns
     raw = read(io.BytesIO(written), dtype=str, keep_default_na=False, na_values="")

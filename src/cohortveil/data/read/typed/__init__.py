@@ -1,0 +1,1 @@
+"""Formats whose cells have types: workbooks, statistical packages and JSON Lines."""
