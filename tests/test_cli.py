@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -157,3 +158,69 @@ def test_a_missing_extra_gives_its_install_command(command, study, monkeypatch):
     status, _, error = command("run", study, "--scheduler", "tcp://127.0.0.1:1")
     assert status == 2
     assert 'pip install ".[dask]"' in error
+
+
+def test_a_folder_never_holds_a_product_beside_another_commands_report(command, study, tmp_path):
+    out = tmp_path / "out"
+    assert command("deidentify", study, "--out", out)[0] == 0
+    before = {path: path.read_bytes() for path in out.iterdir()}
+    for other in ("risk", "train", "run"):
+        status, _, error = command(other, study, "--out", out)
+        assert (status, "holds released.csv" in error) == (2, True)
+    assert {path: path.read_bytes() for path in out.iterdir()} == before
+
+
+def test_control_characters_in_names_do_not_reach_the_terminal(command, tmp_path):
+    name = "war\x1b[2J\x9bd\u202e"
+    data = pl.DataFrame({"sex": ["F", "M"] * 5, name: ["a", "?"] * 5})
+    data.write_csv(tmp_path / f"{name}.csv")
+    outputs = [command("init", tmp_path / f"{name}.csv")]
+    for column in ('"ward\\u001b[2J"', json.dumps(name)):
+        for kind in ("category", "number"):
+            (tmp_path / "study.toml").write_text(
+                f"[data]\npath = {json.dumps(name + '.csv')}\n[columns]\n"
+                f'sex = {{ role = "quasi" }}\n{column} = {{ role = "quasi", type = "{kind}" }}\n'
+                f'[strategies.{json.dumps(name)}]\nsearch = "global"\nk = 2'
+            )
+            outputs.append(command("risk", tmp_path / "study.toml", "--out", tmp_path / name))
+    assert [status for status, _, _ in outputs] == [0, 2, 2, 0, 2]
+    assert not {"\x1b", "\x9b", "\u202e"} & set("".join(out + err for _, out, err in outputs))
+
+
+def test_an_interruption_says_what_was_kept(command, study, tmp_path, monkeypatch):
+    from cohortveil.jobs.execution.checkpoints import Checkpoints
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def interrupted(*arguments):
+        status, _, error = command(*arguments, study, "--out", tmp_path / arguments[0])
+        assert status == 130
+        return error
+
+    save = Checkpoints.save
+    monkeypatch.setattr(Checkpoints, "save", lambda *given: interrupt(save(*given)))
+    monkeypatch.setattr("cohortveil.api.provenance", interrupt)
+    assert interrupted("risk") == "Interrupted. Nothing was written.\n"
+    assert f"1 finished run(s) are kept in {tmp_path}/run" in interrupted("run", "--workers", 1)
+    assert "study.ledger.json was written, and is kept" in interrupted("train", "--workers", 1)
+
+    (path,) = (tmp_path / "run/.resume").iterdir()
+    whole = path.read_bytes()
+    for damaged in (b"", whole[:3], whole[:-40], whole[:900] + bytes(99) + whole[999:]):
+        path.write_bytes(damaged)
+        assert Checkpoints(tmp_path / "run").load(path.stem) is None
+    interrupted("run", "--workers", 1)
+    assert Checkpoints(tmp_path / "run").load(path.stem) is not None
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_full_disk_behind_standard_output_is_named(study):
+    main = "import sys, cohortveil.cli; sys.exit(cohortveil.cli.main())"
+    with Path("/dev/full").open("w") as full:
+        arguments = [sys.executable, "-c", main, "init", study.with_name("records.csv")]
+        done = subprocess.run(arguments, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (
+        1,
+        "Error: standard output: No space left on device.\n",
+    )

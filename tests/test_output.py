@@ -3,6 +3,7 @@ import signal
 import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -66,3 +67,22 @@ def test_an_input_is_never_replaced_even_through_a_link(tmp_path):
     with pytest.raises(InputError, match="would change the input"):
         publish(tmp_path, {"data": FolderWriter(parts)}, [source])
     assert source.read_text() == "source"
+
+
+def test_an_older_product_is_never_seen_beside_a_newer_report(tmp_path, monkeypatch):
+    def written(content):
+        return dict.fromkeys(("report", "table"), writing(content))
+
+    def interrupt_at_the_table(path, target, replace=Path.replace):
+        if target.name == "table":
+            raise KeyboardInterrupt
+        return replace(path, target)
+
+    publish(tmp_path, written(b"older"))
+    publish(tmp_path, written(b"old"), outdated=["table"])
+    assert {path.name for path in tmp_path.iterdir()} == {"report", "table"}
+    monkeypatch.setattr(Path, "replace", interrupt_at_the_table)
+    with pytest.raises(KeyboardInterrupt):
+        publish(tmp_path, written(b"new"), outdated=["table"])
+    found = {path.name.split("-")[0]: path.read_bytes() for path in tmp_path.iterdir()}
+    assert found == {"report": b"new", "superseded": b"old"}

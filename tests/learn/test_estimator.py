@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import polars as pl
 import pytest
@@ -100,3 +102,41 @@ def test_misuse():
         PrivateClassifier().fit(X, np.arange(len(X)) % 3)
     with pytest.raises(InputError, match="patiant"):
         PrivateClassifier(patient="patiant").fit(X, Y)
+
+
+def test_one_cell_of_a_list_adds_no_input():
+    rows = X["age", "lab"][:600].fill_nan(7.4).rows()
+    inputs = [
+        PrivateClassifier().fit([(odd, 7.4), *rows[1:]], Y[:600]).model_.inputs
+        for odd in (50, None, "hemolysed")
+    ]
+    assert inputs[0] == inputs[1] == inputs[2]
+
+
+def test_one_patients_date_settles_no_order():
+    frame = pl.DataFrame({"seen": ["13/01/2019", *["03/04/2019"] * 9]})
+    with pytest.raises(InputError, match="date_order"):
+        PrivateClassifier(columns={"seen": {"type": "date"}}).fit(frame, [0, 1] * 5)
+
+
+@pytest.mark.parametrize("rare", ["Zanzibar fever", 7])
+def test_labels_are_never_taken_from_the_patients(rare):
+    frame, y = X[:300], np.array([rare, *[type(rare)(0)] * 299])
+    with pytest.raises(InputError, match="classes=") as error:
+        PrivateClassifier().fit(frame, y)
+    assert str(rare) not in str(error.value)
+    assert PrivateClassifier(classes=(rare, y[1])).fit(frame, y).classes_.tolist() == [rare, y[1]]
+    assert set(PrivateClassifier(None).fit(frame, y).classes_) == {rare, y[1]}
+
+
+def test_one_patients_spelling_of_a_label_does_not_show():
+    flags = Y[:300].astype(bool)
+    for y in (flags.tolist(), [1.0, *flags[1:].tolist()]):
+        assert repr(PrivateClassifier().fit(X[:300], y).classes_.tolist()) == "[0, 1]"
+    assert PrivateClassifier().fit(X[:300], flags).classes_.dtype == bool
+
+
+@pytest.mark.parametrize("seed", [0, np.random.RandomState(0)])
+def test_a_seeded_classifier_claims_no_guarantee(seed):
+    copy = pickle.loads(pickle.dumps(PrivateClassifier(random_state=seed).fit(X[:300], Y[:300])))
+    assert (copy.guarantee_, copy.model_.guarantee) == (None, None)

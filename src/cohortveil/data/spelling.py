@@ -68,7 +68,7 @@ def clock_text(seconds: float) -> str:
 
 def are_typed(cells: pl.Series) -> pl.Series:
     """Which cells their source held as numbers."""
-    if cells.dtype in (pl.String, pl.Categorical):
+    if isinstance(cells.dtype, pl.String | pl.Categorical):
         return cells.cast(pl.String).str.starts_with(TYPED).fill_null(False)
     return cells.is_not_null()
 

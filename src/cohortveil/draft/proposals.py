@@ -138,16 +138,18 @@ def _age(profile: Profile, table: Table) -> Proposal | None:
 
 
 def _unit_of(profile: Profile, table: Table) -> str | None:
-    """The column of this age's units, or else the unit in its name."""
-    keys = map(header_key, unit_columns({profile.name: Column(role="quasi", type="age")}))
-    for key in keys:
-        for name, other in table.profiles.items():
-            if (
-                header_key(name) == key
-                and other.share(ages.unit_names(other.text).is_not_null()) > 0.5
-            ):
-                return None if other is profile else name
-    return None if "gest" in profile.name.lower() else ages.unit_in_name(profile.name)
+    """The unit in this age's name, or else the column of its units."""
+    if unit := ages.unit_in_name(profile.name):
+        return None if "gest" in profile.name.lower() else unit
+    keys = {*map(header_key, unit_columns({profile.name: Column(role="quasi", type="age")}))}
+    others = [it for it in table.profiles.values() if it is not profile]
+    is_only_age = not any("age" in it.about and header_key(it.name) not in keys for it in others)
+    for other in others:
+        key = header_key(other.name)
+        is_named = key in keys and (is_only_age or key.startswith(header_key(profile.name)))
+        if is_named and other.share(ages.unit_names(other.text).is_not_null()) > 0.5:
+            return other.name
+    return None
 
 
 def _version_of(profile: Profile, table: Table) -> str | None:

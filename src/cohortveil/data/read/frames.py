@@ -38,7 +38,7 @@ def _from_pandas(cells: Any, name: str) -> pl.Series:
         text = [cell_text(value) for value in cells.where(codes >= 0, None)]
         return pl.Series(name, text, dtype=pl.String)
     # An index would hand over its 32-bit floats with 64-bit digits.
-    values = distinct.to_numpy() if distinct.dtype.kind == "f" else distinct
+    values = np.asarray(distinct) if np.asarray(distinct).dtype.kind == "f" else distinct
     return pl.Series(name, [*map(cell_text, values), None], dtype=pl.String).gather(codes)
 
 

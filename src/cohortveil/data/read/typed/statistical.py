@@ -69,9 +69,11 @@ def read_statistical(stream: IO[bytes], ending: str, request: Request, origin: s
 
 def _has_sound_labels(read: Callable[..., Any]) -> bool:
     """pyreadstat decodes the labels too, so a byte that we have no use for can stop it."""
+    from pyreadstat import ReadstatError
+
     try:
         read(metadataonly=True)
-    except UnicodeDecodeError:
+    except (UnicodeDecodeError, ReadstatError):
         return False
     return True
 

@@ -1,0 +1,165 @@
+"""Decimal marks and date orders: no stray cell changes how another is read."""
+
+import json
+import sqlite3
+
+import pandas as pd
+import polars as pl
+import pytest
+import xlsxwriter
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cohortveil.data.load import load_cohort
+from cohortveil.data.schema import Column, Source
+from cohortveil.errors import InputError
+
+NUMBERS = {"a": "number", "b": "number"}
+DATES = {"a": "date", "b": "date"}
+
+
+@pytest.fixture(scope="session")
+def read(load, decoded):
+    def read(columns, a, b, **source):
+        found = decoded(load(pl.DataFrame({"a": a, "b": b}), columns, **source))
+        return found["a"], found["b"]
+
+    return read
+
+
+def test_a_comma_in_one_column_does_not_make_thousands_of_another(read):
+    cells = ["1.025", "1.010"], ["70", "70,25"]
+    with pytest.raises(InputError, match=r"""Column 'a', row 1 .*column 'b'.*decimal = "\." """):
+        read(NUMBERS, *cells)
+    expected = ["1.025", "1.01"], ["70", "70.25"]
+    assert read(NUMBERS, *cells, decimal=".") == expected
+    assert read(NUMBERS | {"a": {"type": "number", "decimal": "."}}, *cells) == expected
+    assert read(NUMBERS, *cells, decimal=",")[0] == ["1025", "1010"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "a", "b", "key"),
+    [
+        (NUMBERS, ["1.025", "1,5"], ["1", "2"], "decimal"),
+        (NUMBERS, ["1.025", "1,025"], ["1", "2"], "decimal"),
+        (NUMBERS, ["<1.025", "1"], ["<1,5", "2"], "decimal"),
+        (NUMBERS, ["1,025", "1,010"], ["1.5", "2"], "decimal"),
+        (NUMBERS, ["1,025", "1.5"], ["1,5", "2,5"], "decimal"),
+        (NUMBERS, ["1.200", "870"], ["1.234.567", "2"], "decimal"),
+        (DATES, ["03/04/2019"] * 2, ["31/01/2019"] * 2, "date_order"),
+        (DATES, ["03/04/2019", "13/01/2019"], ["01/31/2019"] * 2, "date_order"),
+        (DATES, ["Wed, 03/04/2019", "2019-01-31"], ["2019-01-31"] * 2, "date_order"),
+    ],
+)
+def test_what_a_column_does_not_settle_is_refused_with_the_line_to_add(read, columns, a, b, key):
+    with pytest.raises(InputError, match=f"Column 'a', row .*Add the line {key} = "):
+        read(columns, a, b)
+
+
+def test_cells_that_read_one_way_need_no_convention(read):
+    assert read(NUMBERS, ["1.5", "2,5"], ["0.125", "1.234,5"]) == (
+        ["1.5", "2.5"],
+        ["0.125", "1234.5"],
+    )
+    assert read(DATES, ["05/05/2019", "2019-01-31"], ["31/01/2019", "01/31/2019"]) == (
+        ["2019-05-05", "2019-01-31"],
+        ["2019-01-31"] * 2,
+    )
+
+
+def test_a_declared_convention_that_the_cells_contradict(read):
+    with pytest.raises(InputError, match='row 2 .*day first, as date_order = "dmy" says'):
+        read(DATES, ["03/04/2019", "07/31/2019"], [None, None], date_order="dmy")
+    with pytest.raises(InputError, match="row 1 .*the column has decimal commas"):
+        read(NUMBERS, ["1.200", "3,5", "4,5"], ["1"] * 3, decimal=".")
+
+
+def test_fields_say_what_they_were_read_by(load):
+    table = pl.DataFrame(
+        {"x": ["1,025", "2,5"], "y": ["1.025", "2.5"], "n": ["1", "2"]}
+        | {"born": ["03/04/1980", "13/04/1980"], "seen": ["2019-01-31"] * 2}
+    )
+    columns = dict.fromkeys("xyn", "number") | {"born": "date", "seen": "date"}
+    fields = load(table, columns | {"age": {"type": "age", "born": "born", "at": "seen"}}).fields
+    used = {name: it.column.decimal or it.column.date_order for name, it in fields.items()}
+    assert used == {"x": ",", "y": ".", "n": None, "born": "dmy", "seen": None, "age": "dmy"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "cells", "declared"),
+    [
+        ("date", ["03/04/2019", "13/01/2019"], {"date_order": "dmy"}),
+        ("number", ["1,025", "1.5"], {"decimal": "."}),
+        ("number", ["1,025", "1,5"], {"decimal": ","}),
+    ],
+)
+def test_a_private_product_takes_no_convention_from_the_cells(kind, cells, declared):
+    table, columns = pl.DataFrame({"x": cells}), {"x": Column(role="feature", type=kind)}
+    inferred = load_cohort(Source(), columns, None, table).fields["x"]
+    with pytest.raises(InputError, match=f"row 1 .*Add the line {next(iter(declared))} = "):
+        load_cohort(Source(), columns, None, table, private=True)
+    stated = load_cohort(Source(**declared), columns, None, table, private=True).fields["x"]
+    assert stated.values.equals(inferred.values)
+    assert (
+        load_cohort(Source(), columns, None, table[1:], private=True).fields["x"].column
+        == columns["x"]
+    )
+
+
+def test_a_typed_number_is_never_read_by_a_decimal_comma(load, decoded, tmp_path, monkeypatch):
+    cells = [1.025, "1.025", "2,5"]
+    with xlsxwriter.Workbook(tmp_path / "x.xlsx") as book:
+        book.add_worksheet().write_column(0, 0, ["x", *cells])
+    (tmp_path / "x.jsonl").write_text("\n".join(json.dumps({"x": cell}) for cell in cells))
+    with sqlite3.connect(tmp_path / "x.db") as database:
+        database.execute("CREATE TABLE t (x)")
+        database.executemany("INSERT INTO t VALUES (?)", [[cell] for cell in cells])
+    monkeypatch.setenv("COHORTVEIL_DATABASE_URL", f"sqlite:///{tmp_path}/x.db")
+    for data in (tmp_path / "x.xlsx", tmp_path / "x.jsonl", pd.DataFrame({"x": cells}), None):
+        cohort = load(data, {"x": "number"}, decimal=",", query="SELECT x FROM t")
+        assert decoded(cohort)["x"] == ["1.025", "1025", "2.5"]
+    with pytest.raises(InputError, match="decimal"):
+        load(pd.DataFrame({"x": [2.5, "1,025"]}), {"x": "number"})
+
+
+def test_one_number_among_pandas_booleans_renames_no_one(load, decoded):
+    flags = pd.DataFrame({"x": pd.Series([1, True, False, 0.0, None, True], dtype=object)})
+    assert decoded(load(flags, {"x": "category"}))["x"] == ["1", "true", "false", "0", None, "true"]
+
+
+CELLS = {
+    "number": "7 1.025 1,025 1.5 1,5 70,25 1.234,5 1,234.5 1.234.567 <1.005 NA 12:00:00",
+    "age": "7 54 1.500 1,5 6mo 90+ 999 20-29 3개월",
+    "date": "2019-07-31 03/04/2019 13/01/2019 01/13/2019 05/05/2019 9999-12-31 200105 1.2.2020",
+    "icd10": "I10 I10X E11,9 E11,I10 u99 C4A",
+    "category": "Total F 7 x note",
+}
+COLUMNS = {
+    f"{kind}{n}": kind for kind in CELLS for n in range(2 if kind in ("number", "date") else 1)
+}
+
+
+def row(common):
+    """Mostly plain cells, so that many files are read and not refused."""
+    pools = (CELLS[kind].split() for kind in COLUMNS.values())
+    return st.tuples(*(st.sampled_from([*pool[:2] * common, *pool, ""]) for pool in pools))
+
+
+@settings(max_examples=80)
+@given(st.lists(row(12), min_size=1, max_size=4), row(1), st.integers(0, 4))
+def test_an_added_row_changes_no_other_value_or_is_refused(
+    load, decoded, tmp_path_factory, rows, added, place
+):
+    path, place = tmp_path_factory.getbasetemp() / "rows.csv", min(place, len(rows))
+
+    def values(rows):
+        lines = [("id", *COLUMNS), *((f"P{n}", *cells) for n, cells in enumerate(rows))]
+        path.write_text("".join(";".join(line) + "\n" for line in lines), encoding="utf-8")
+        found = decoded(load(path, COLUMNS))
+        return list(zip(*(found[name] for name in COLUMNS), strict=True))
+
+    try:
+        before, after = values(rows), values([*rows[:place], added, *rows[place:]])
+    except InputError:
+        return
+    assert after[:place] + after[place + 1 :] == before
