@@ -11,10 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cohortveil
-from cohortveil.data.load import load_cohort
+from cohortveil.data.load import code_records, load_cohort
 from cohortveil.data.schema import Column, Outcome, Source
 from cohortveil.errors import InputError, InputWarning
 from cohortveil.learn.export.model_file import write_model
+from cohortveil.learn.features.layout import Vocabulary
 from cohortveil.learn.fit import fit
 from cohortveil.learn.recipe import recipe_of
 
@@ -226,3 +227,20 @@ def test_a_format_1_model_refuses_an_open_cell_and_takes_the_convention(predict)
     assert (risks, "Column 'lab', line 2" in error, "--decimal" in error) == (None, True, True)
     risks, _ = predict(model, table.with_columns(lab=pl.lit("7,360")), "--decimal", ",")
     assert float(risks.item()) == pytest.approx(table["model"].item(), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("grouping", "stored", "code"),
+    [
+        (None, "i10.x", "I10X"),
+        ("chapter", "c00-d48", "C16"),
+        ("chapter", "v00-y98", "W19"),
+        ("block", "a92-a99", "A97"),
+        ("block", "z77-z99", "Z79.4"),
+    ],
+)
+def test_a_format_1_vocabulary_keeps_the_codes_that_it_named(grouping, stored, code):
+    columns = {"code": Column(role="feature", type="icd10")}
+    cohort = code_records(pl.DataFrame({"code": [code, "Z85"]}), columns)
+    vocabulary = Vocabulary(column="code", grouping=grouping, keys=("j", stored), heights=(1, 1))
+    assert vocabulary.positions(cohort.fields["code"])[cohort.codes("code")].tolist() == [1, -1]

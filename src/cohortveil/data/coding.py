@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import narwhals as nw
 import polars as pl
@@ -95,8 +96,8 @@ def coded(
     for name in columns:
         column = reading.as_read(name)
         cells = reading.cells(name, column)
-        owners, parts = reading.labelled(name, cells, column)
-        labels, hierarchy = parts["label"], (hierarchies or {}).get(name)
+        owners, parts, labels, words = reading.labelled(name, cells, column)
+        hierarchy = (hierarchies or {}).get(name)
         if hierarchies is None and column.hierarchy:
             hierarchy = read_hierarchy(column, column.hierarchy, source.encoding)
         if hierarchy:
@@ -109,7 +110,6 @@ def coded(
         if column.separator:
             labels = code_lists.joined(owners, labels, cells.height, column.separator)
         values = in_natural_order(labels, column.type)
-        words = int(parts["records"].filter(parts["is_word"]).sum())
         fields[name] = Field(column, values, hierarchy=hierarchy, name=name, words=words)
         lookups[name] = Lookup(name, cells["cell"], positions(labels, values))
     return mapped(reading.extract.frame, lookups), fields
@@ -127,6 +127,15 @@ def _without_times(frame: Frame, names: Iterable[str]) -> Frame:
             day = cells.str.replace_all("[ T].*", "")
             frame = frame.with_columns(nw.when(timed).then(day).otherwise(cells))
     return frame
+
+
+class _Parts(NamedTuple):
+    """Every code of every distinct cell. Without a separator, a cell is its only part."""
+
+    owners: IntArray
+    cells: pl.DataFrame
+    labels: pl.Series
+    words: int = 0
 
 
 class _Reading:
@@ -188,27 +197,23 @@ class _Reading:
             return self._ages(name, column)
         return self._qualified(name, column) if column.qualifier else self.distinct[name]
 
-    def labelled(
-        self, name: str, cells: pl.DataFrame, column: Column
-    ) -> tuple[IntArray, pl.DataFrame]:
-        """A row for each code of each cell, with its `label`, and which cell it comes from."""
+    def labelled(self, name: str, cells: pl.DataFrame, column: Column) -> _Parts:
         owners, text = code_lists.split(cells["text"], column.separator)
         if column.separator:
             cells, text = cells[owners], present_text(text, self._missing(name))
         if column.type == "category":
-            labels = commonest_spellings(text, cells["records"])
-            return owners, cells.with_columns(label=labels, is_word=False)
-        labels = _parsed(text, cells, column)
-        is_unread = labels.is_null() & text.is_not_null()
+            return _Parts(owners, cells, commonest_spellings(text, cells["records"]))
+        labels, words = _parsed(text, cells, column), 0
         if column.type == "date":
             is_open = dates.are_open_ends(text, labels)
-            labels, is_unread = labels.set(is_open, None), is_unread & ~is_open
-        is_word = is_unread
-        if is_unread.any():
-            is_unread = is_unread & ~among(text, NO_VALUE)
+            text, labels = text.set(is_open, None), labels.set(is_open, None)
+        if labels.null_count() > text.null_count():
+            is_unread = labels.is_null() & text.is_not_null() & ~among(text, NO_VALUE)
             is_word = is_unread & are_words(text) & column.words_missing
-        self.refuse(name, cells.filter(is_unread & ~is_word), f"expected {EXPECTED[column.type]}")
-        return owners, cells.with_columns(label=labels, is_word=is_word)
+            expected = f"expected {EXPECTED[column.type]}"
+            self.refuse(name, cells.filter(is_unread & ~is_word), expected)
+            words = int(cells["records"].filter(is_word).sum())
+        return _Parts(owners, cells, labels, words)
 
     def _derive(
         self, name: str, like: str, parts: Mapping[str, Lookup], cells: nw.Expr
@@ -229,8 +234,8 @@ class _Reading:
                 date_order=self.orders.used(dated),
                 words_missing=own.words_missing or column.words_missing,
             )
-            cells = self.labelled(dated, self.distinct[dated], date)[1]
-            days = dates.period_starts(cells["label"]).dt.to_string("%Y%m%d").cast(pl.Int32)
+            _, cells, labels, _ = self.labelled(dated, self.distinct[dated], date)
+            days = dates.period_starts(labels).dt.to_string("%Y%m%d").cast(pl.Int32)
             parts[part] = Lookup(dated, cells["cell"], days)
         at = nw.lit(int(f"{column.fixed_day:%Y%m%d}")) if column.fixed_day else nw.col("__at")
         years = ((at - nw.col("__born")) // 10_000).clip(upper_bound=ages.OLDEST)

@@ -1,5 +1,6 @@
 """A column's values at coarser levels, for releases and for models."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import polars as pl
 
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.data.field import Field
-from cohortveil.data.parse import ages, code_lists, dates, diagnoses, numbers, zips
+from cohortveil.data.parse import ages, code_lists, code_tables, dates, diagnoses, numbers, zips
 from cohortveil.data.schema import CODE_TYPES, HIDDEN, ColumnType, Hierarchy, Level
 from cohortveil.data.spelling import HIDDEN_LABEL, keys_of
 from cohortveil.errors import InputError, suggestion
@@ -142,10 +143,20 @@ def category_keys(field: Field, grouping: str | None) -> pl.Series:
 
 
 def code_keys(field: Field, grouping: str | None) -> tuple[IntArray, pl.Series]:
-    """Each key of each value once, and which value has it. Several codes have several keys."""
+    """Which value has each key, and the keys. With a separator, a value has one for each code."""
     if not field.column.separator:
         return np.arange(len(field.values)), category_keys(field, grouping)
     owners, codes = single_codes(field)
     pairs = pl.DataFrame({"owner": owners, "key": category_keys(codes, grouping)})
-    pairs = pairs.unique(maintain_order=True)
+    pairs = pairs.drop_nulls().unique(maintain_order=True)
     return pairs["owner"].to_numpy(), pairs["key"]
+
+
+def current_keys(key: str, field: Field, grouping: str | None) -> list[str]:
+    """What has taken the place of a code's key in a format 1 model: a padded code, or a range."""
+    if field.column.type not in ("icd10", "icd") or key.startswith("icd9:"):
+        return []
+    prefix, code, level = key[: key.find(":") + 1], key.split(":")[-1], grouping or field.level
+    if level in ("block", "chapter") and "-" in code:
+        return [prefix + it.lower() for it in code_tables.successors(code.upper(), level)]
+    return [prefix + re.sub(r"\.?x+$", "", code)] if code.endswith("x") else []

@@ -1,9 +1,11 @@
 """Cells as text, and when two spellings mean the same."""
 
 import datetime
+import re
 import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
+from functools import lru_cache
 
 import narwhals as nw
 import numpy as np
@@ -21,6 +23,11 @@ applies to it. Unicode reserves the character for such use, and `as_text` trims 
 
 _INVISIBLE = f" \0\t\r\n\u00a0\u200b\u202f\u3000\ufeff{TYPED}"
 _WHOLE_FLOAT = r"^(-?[0-9]+)\.0$"
+_TRIMMED = (
+    pl.first().cast(pl.String).str.strip_chars(_INVISIBLE).str.normalize("NFC").replace("", None)
+)
+_FOLDED = _TRIMMED.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
+_KEY = _FOLDED.str.replace(_WHOLE_FLOAT, "${1}")
 _FORMULA = r"^[=+\-@\t\r\uff1d\uff0b\uff0d\uff20]"  # the last four are full-width
 # A spreadsheet has nothing to run in a number, or in signs alone such as a dipstick's "++".
 _HARMLESS = r"^(?:[+-]?[0-9]*[.,]?[0-9]+(?:[eE][+-]?[0-9]+)?|[+\-/]+)$"
@@ -38,7 +45,12 @@ def as_text(cells: pl.Series) -> pl.Series:
         return cells.dt.to_string("%H:%M:%S")
     if cells.dtype.is_integer():
         return cells.cast(pl.String)
-    return cells.cast(pl.String).str.strip_chars(_INVISIBLE).str.normalize("NFC").replace("", None)
+    return _applied(cells, _TRIMMED)
+
+
+def _applied(cells: pl.Series, steps: pl.Expr) -> pl.Series:
+    """In one query, since each step on a series costs as much as a thousand cells."""
+    return cells.to_frame().select(steps).to_series().alias(cells.name)
 
 
 def cell_text(value: object) -> str | None:
@@ -75,14 +87,20 @@ def are_typed(cells: pl.Series) -> pl.Series:
 
 def keys_of(text: pl.Series) -> pl.Series:
     """Text without its letter case or width, repeated spaces, or a spreadsheet's `.0`."""
-    folded = as_text(text).str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
-    return folded.str.replace(_WHOLE_FLOAT, "${1}")
+    return _applied(text if text.dtype == pl.String else as_text(text), _KEY)
+
+
+@lru_cache(maxsize=256)
+def _keys(choices: tuple[str, ...]) -> list[str]:
+    return keys_of(pl.Series(choices, dtype=pl.String)).drop_nulls().to_list()
 
 
 def among(text: pl.Series, choices: Sequence[str]) -> pl.Series:
     """Which cells are one of `choices`, however they are spelled."""
-    wanted = keys_of(pl.Series(choices, dtype=pl.String))
-    return keys_of(text).is_in(wanted.implode()).fill_null(False)
+    wanted = _keys(tuple(choices))
+    if len(text) > 1000 and not re.search("[0-9]", "".join(wanted)):
+        text = text.set(text.str.contains("[0-9]").fill_null(False), None)  # ids are many
+    return _applied(text, _KEY.is_in(wanted).fill_null(False))
 
 
 def are_words(text: pl.Series) -> pl.Series:
@@ -122,5 +140,5 @@ def id_text(column: str, missing: Sequence[str], exact: bool, is_plain: bool) ->
             .then(upper.str.replace_all(r"\.0$", ""))
             .otherwise(upper)
         )
-    blanks = keys_of(pl.Series(missing, dtype=pl.String)).drop_nulls().str.to_uppercase()
+    blanks = map(str.upper, _keys(tuple(missing)))
     return nw.when(~folded.is_in(["", *blanks])).then(trimmed if exact else folded)

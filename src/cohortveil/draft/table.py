@@ -37,7 +37,7 @@ class Table(Mapping[str, pl.Series]):
         """With no more records of any patient than many others have, and none without an id."""
         if patient is None:
             return Table(self.cells, self.patients)
-        ids = self[patient].rank("dense").to_frame("id")
+        ids = self._spread(patient, self._keys(patient).rank("dense")).to_frame("id")
         sizes = ids.drop_nulls().group_by("id").len()["len"]
         most = sizes.top_k(SMALLEST_NAMED_GROUP).min()
         is_kept = pl.col("id").is_not_null() & (pl.int_range(pl.len()).over("id") < most)
@@ -67,8 +67,10 @@ class Table(Mapping[str, pl.Series]):
             places = self._spread(name, pl.int_range(len(cells), eager=True)).to_numpy()
             weights = pl.Series(np.bincount(places, self._weights, len(cells)))
             is_unsure = records.is_between(self._fewest, self.most_records_of_few).to_numpy()
+            # If even the values that are surely rare have many patients, none will be left out.
+            is_unsure = is_unsure & (not many(is_kept & (records < self._fewest)))
             rows = is_unsure[places]
-            pairs = np.unique(self.patients[rows] * len(cells) + places[rows])
+            pairs = pl.Series(self.patients[rows] * len(cells) + places[rows]).unique().to_numpy()
             found = np.bincount(pairs % len(cells), minlength=len(cells))
             holders = pl.Series(np.where(is_unsure, found, records))
         if self._knows_patients and not many(is_rare := is_kept & (holders < self._fewest)):
@@ -102,9 +104,12 @@ class Table(Mapping[str, pl.Series]):
         return self._spread(name, keys_of(present_text(self._distinct[name], SURE_MARKERS)))
 
     def __getitem__(self, name: str) -> pl.Series:
+        return self._spread(name, self._keys(name)).alias(name)
+
+    def _keys(self, name: str) -> pl.Series:
         kept = self.profiles[name].keys
         keys = pl.repeat(None, len(self._distinct[name]), dtype=pl.String, eager=True)
-        return self._spread(name, keys.scatter(self._is_kept[name].arg_true(), kept)).alias(name)
+        return keys.scatter(self._is_kept[name].arg_true(), kept)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.cells.columns)

@@ -41,10 +41,7 @@ _BESIDE |= {"M1A": "M10", "Z3A": "Z36"}
 
 
 @cache
-def _ranges(version: str) -> tuple[list[str], list[str]]:
-    """Innermost blocks, and chapters. Each list is in order, and none of its ranges overlap."""
-    if version == "9":
-        return _ICD9_BLOCKS.split(), _ICD9_CHAPTERS.split()
+def _who_ranges() -> tuple[list[str], list[str]]:
     import simple_icd_10 as who
 
     def innermost(group: str) -> list[str]:
@@ -53,8 +50,27 @@ def _ranges(version: str) -> tuple[list[str], list[str]]:
 
     by_chapter = [innermost(code) for code in who.get_all_codes() if who.is_chapter(code)]
     spans = [f"{inner[0][:3]}-{inner[-1][-3:]}" for inner in by_chapter]
-    blocks = [block for inner in by_chapter for block in inner]
-    return _completed([*blocks, *_ADDED_BLOCKS]), _completed([*spans, *_ADDED_CHAPTERS])
+    return [block for inner in by_chapter for block in inner], spans
+
+
+@cache
+def _ranges(version: str) -> tuple[list[str], list[str]]:
+    """Innermost blocks, and chapters. Each list is in order, and none of its ranges overlap."""
+    if version == "9":
+        return _ICD9_BLOCKS.split(), _ICD9_CHAPTERS.split()
+    blocks, chapters = _who_ranges()
+    return _completed([*blocks, *_ADDED_BLOCKS]), _completed([*chapters, *_ADDED_CHAPTERS])
+
+
+@cache
+def successors(label: str, level: str) -> tuple[str, ...]:
+    """Today's ICD-10 blocks or chapters in place of one that a format 1 model names."""
+    which = level == "chapter"
+    current, unchanged = _ranges("10")[which], _who_ranges()[which]
+    if label in current:
+        return ()
+    overlapping = (it for it in current if it[:3] <= label[-3:] and label[:3] <= it[-3:])
+    return tuple(it for it in overlapping if it not in unchanged)
 
 
 def _completed(ranges: list[str]) -> list[str]:

@@ -7,6 +7,7 @@ read, but can be the reason to refuse it.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, Literal
 
 import polars as pl
@@ -41,6 +42,11 @@ class Doubt:
     reason: str
 
 
+def _counts(shows: pl.Series) -> dict[str, int]:
+    shown = shows.drop_nulls().to_list()
+    return {convention: shown.count(convention) for convention in sorted(set(shown))}
+
+
 class Evidence:
     """What the distinct cells of an extract's number columns, or of its date columns, show."""
 
@@ -53,11 +59,16 @@ class Evidence:
     ) -> None:
         self.key, self.declared, self.authority = key, declared, authority
         find = decimal_marks if key == "decimal" else date_orders
-        self.cells = {name: find(text) for name, text in texts.items()}
-        self.shown = {
-            name: {it: int(n) for it in _CHOICES[key] if (n := (cells["shows"] == it).sum())}
-            for name, cells in self.cells.items()
+        # All columns at once, since a wide extract has hundreds.
+        found = (
+            find(pl.concat([it.alias("") for it in texts.values()])) if texts else pl.DataFrame()
+        )
+        starts = accumulate(map(len, texts.values()), initial=0)
+        self.cells = {
+            name: found.slice(start, len(text))
+            for (name, text), start in zip(texts.items(), starts, strict=False)
         }
+        self.shown = {name: _counts(cells["shows"]) for name, cells in self.cells.items()}
 
     def used(self, name: str) -> Any:
         """The convention by which the column is read, if it has or needs one."""

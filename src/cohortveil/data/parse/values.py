@@ -63,6 +63,8 @@ def canonical(
         case "icd":
             labels = diagnoses.parse_versioned(text)
     # A release holds these two in columns of any type.
+    if labels.null_count() == text.null_count():
+        return labels
     return text.zip_with(text.is_in([HIDDEN_LABEL, OTHER_LABEL]), labels)
 
 

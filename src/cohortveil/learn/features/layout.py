@@ -1,16 +1,22 @@
 """Design matrices from a cohort. All work is done on distinct values, then spread over rows."""
 
+from collections.abc import Sequence
+from itertools import groupby
 from typing import Literal
 
 import numpy as np
+import polars as pl
 from pydantic import model_validator
 from scipy import sparse
 
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.data.cohort import Cohort
 from cohortveil.data.field import Field
-from cohortveil.data.levels import category_keys, numbers_of
+from cohortveil.data.levels import code_keys, current_keys, numbers_of
 from cohortveil.settings import Settings
+
+_MOST_CODES_FOR_TREES = 250
+"""Trees take a dense matrix, in which each code of a column with a separator is a column."""
 
 
 class QuantileTransform(Settings):
@@ -40,7 +46,7 @@ class QuantileTransform(Settings):
 
 
 class Vocabulary(Settings):
-    """One indicator for each key. A value with any other key sets none."""
+    """One indicator for each key. A value sets that of its key, or those of its codes, if any."""
 
     kind: Literal["vocabulary"] = "vocabulary"
     column: str
@@ -55,11 +61,33 @@ class Vocabulary(Settings):
             raise ValueError("a vocabulary needs one height for each key")
         return self
 
-    def positions(self, field: Field) -> IntArray:
-        """Where each of the field's values stands among the keys, or -1."""
+    def places(self, field: Field) -> dict[str | None, int]:
+        """Where each key stands, also as it is spelled today."""
         known = {key: position for position, key in enumerate(self.keys)}
-        keys = category_keys(field, self.grouping).to_list()
-        return np.array([known.get(key, -1) for key in keys], np.int32)
+        renamed = {
+            current: position
+            for key, position in known.items()
+            for current in current_keys(key or "", field, self.grouping)
+        }
+        return {**renamed, **known} if renamed else known
+
+    def matches(self, field: Field) -> tuple[IntArray, IntArray]:
+        """Pairs of one of the field's values and the position of a key that it has."""
+        known, (owners, keys) = self.places(field), code_keys(field, self.grouping)
+        positions = np.array([known.get(key, -1) for key in keys.to_list()], np.int32)
+        return owners[positions >= 0], positions[positions >= 0]
+
+    def positions(self, field: Field) -> IntArray:
+        """Where each of the field's values stands among the keys, or -1. For single codes."""
+        positions, (owners, found) = np.full(len(field.values), -1, np.int32), self.matches(field)
+        positions[owners] = found
+        return positions
+
+    def indicators(self, field: Field) -> sparse.csr_array:
+        """A row for each of the field's values."""
+        owners, positions = self.matches(field)
+        heights = np.array(self.heights, np.float32)[positions]
+        return sparse.csr_array((heights, (owners, positions)), (len(field.values), len(self.keys)))
 
 
 class MatrixLayout(Settings):
@@ -70,7 +98,7 @@ class MatrixLayout(Settings):
     @classmethod
     def of(cls, cohort: Cohort) -> "MatrixLayout":
         """For trees: every category in these rows. This is not private."""
-        return cls(parts=tuple(_part(cohort, name) for name in cohort.inputs))
+        return cls(parts=tuple(part for name in cohort.inputs for part in _parts(cohort, name)))
 
     @property
     def transforms(self) -> tuple[QuantileTransform, ...]:
@@ -103,6 +131,13 @@ class MatrixLayout(Settings):
 
     def indicators(self, cohort: Cohort) -> sparse.csr_array:
         """The features of the categories."""
+        if any(cohort.fields[it.column].column.separator for it in self.vocabularies):
+            blocks = (
+                it.indicators(cohort.fields[it.column])[cohort.codes(it.column)]
+                for it in self.vocabularies
+            )
+            return sparse.csr_array(sparse.hstack(list(blocks), "csr"))
+        # With one key at most from each vocabulary, the entries can be laid out directly.
         slots = np.empty((len(cohort), len(self.vocabularies)), np.int32)
         heights: list[float] = []
         for index, vocabulary in enumerate(self.vocabularies):
@@ -118,15 +153,24 @@ class MatrixLayout(Settings):
         return sparse.csr_array((values, columns, starts), shape=(len(cohort), len(heights)))
 
     def ordinal(self, cohort: Cohort) -> FloatArray:
-        """For trees: numbers as they are, categories by rank, and NaN for blank or unseen."""
-        matrix = np.empty((len(cohort), len(self.ordinal_parts)), np.float32)
-        for index, part in enumerate(self.ordinal_parts):
+        """For trees: numbers as they are, categories by rank, and NaN for blank or unseen.
+
+        A column with a separator has a vocabulary for each code, so that is 0 or else NaN.
+        """
+        matrix, index = np.empty((len(cohort), len(self.ordinal_parts)), np.float32), 0
+        for name, group in groupby(self.ordinal_parts, lambda part: part.column):
+            (part, *others), field = group, cohort.fields[name]
             if isinstance(part, QuantileTransform):
-                table = _numbers(cohort, part)
+                table = _numbers(cohort, part)[:, None]
+            elif others:
+                keys = [it.keys[0] for it in (part, *others) if isinstance(it, Vocabulary)]
+                table = np.full((len(field.values), len(keys)), np.nan, np.float32)
+                table[_plain_vocabulary(name, keys).matches(field)] = 0
             else:
-                positions = part.positions(cohort.fields[part.column])
-                table = np.where(positions < 0, np.nan, positions)
-            matrix[:, index] = table.astype(np.float32).take(cohort.codes(part.column))
+                positions = part.positions(field)
+                table = np.where(positions < 0, np.nan, positions)[:, None]
+            end = index + table.shape[1]
+            matrix[:, index:end], index = table.astype(np.float32).take(cohort.codes(name), 0), end
         return matrix
 
 
@@ -136,10 +180,19 @@ def _numbers(cohort: Cohort, transform: QuantileTransform) -> FloatArray:
     return np.full(len(field.values), np.nan) if numbers is None else numbers
 
 
-def _part(cohort: Cohort, name: str) -> QuantileTransform | Vocabulary:
+def _plain_vocabulary(name: str, keys: Sequence[str | None]) -> Vocabulary:
+    return Vocabulary(column=name, keys=tuple(keys), heights=(1.0,) * len(keys))
+
+
+def _parts(cohort: Cohort, name: str) -> Sequence[QuantileTransform | Vocabulary]:
     field = cohort.fields[name]
     if field.numbers is not None:
-        return QuantileTransform(column=name, knots=(0.0,), heights=(), blank=())
-    keys = field.keys.filter(np.bincount(cohort.codes(name), minlength=len(field.values)) > 0)
-    keys = keys.unique(maintain_order=True)
-    return Vocabulary(column=name, keys=tuple(keys), heights=(1.0,) * len(keys))
+        return [QuantileTransform(column=name, knots=(0.0,), heights=(), blank=())]
+    owners, keys = code_keys(field, None)
+    records = np.bincount(cohort.codes(name), minlength=len(field.values))[owners]
+    found = pl.DataFrame({"key": keys, "records": records}).filter(records > 0)
+    found = found.group_by("key", maintain_order=True).sum()
+    if not (field.column.separator and found.height):
+        return [_plain_vocabulary(name, found["key"].to_list())]
+    commonest = found.sort("records", "key", descending=[True, False]).head(_MOST_CODES_FOR_TREES)
+    return [_plain_vocabulary(name, [key]) for key in commonest["key"]]

@@ -47,7 +47,7 @@ def mismatches(model: Model, cohort: Cohort) -> Iterator[Mismatch]:
 
 def _unknown_categories(model: Model, field: Field, counts: IntArray) -> Iterator[Mismatch]:
     vocabularies = (it for it in model.layout.vocabularies if it.column == field.name)
-    named = {key for it in vocabularies if not it.grouping for key in it.keys if key}
+    named = {key for it in vocabularies if not it.grouping for key in it.places(field) if key}
     owners, keys = code_keys(field, None)
     found = pl.DataFrame({"key": keys, "records": counts[owners]}).drop_nulls()
     found = found.group_by("key").sum().sort("records", descending=True)

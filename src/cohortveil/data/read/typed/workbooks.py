@@ -3,9 +3,12 @@
 import io
 import zipfile
 from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 
+import narwhals as nw
 from python_calamine import (
     CalamineError,
     CalamineSheet,
@@ -16,10 +19,12 @@ from python_calamine import (
 
 from cohortveil.data.read import margins
 from cohortveil.data.read.margins import SAMPLE_ROWS, Row
-from cohortveil.data.read.table import Request, SourceTable, from_cells, header_places
+from cohortveil.data.read.table import LINE, Request, SourceTable, from_cells, header_places
 from cohortveil.data.read.typed.sheet_spans import check_spans
-from cohortveil.data.spelling import TYPED, cell_text, header_key
+from cohortveil.data.spelling import TYPED, cell_text, number_text
 from cohortveil.errors import InputError, suggestion
+
+_BATCH = 500
 
 
 def read_workbook(content: bytes, request: Request, origin: str) -> SourceTable:
@@ -56,9 +61,24 @@ def read_workbook(content: bytes, request: Request, origin: str) -> SourceTable:
 
 def _text(value: Any) -> str | None:
     """A number has the 15 digits that a spreadsheet shows, so that 0.1 + 0.2 is 0.3."""
-    if type(value) is float:
-        return str(int(value)) if value.is_integer() else cell_text(float(f"{value:.15g}"))
-    return cell_text(value)
+    if type(value) is not float:
+        return cell_text(value)
+    return str(int(value)) if value.is_integer() else number_text(f"{value:.15g}")
+
+
+class _Known(dict[Any, str | None]):
+    """The text of each value that has come so far."""
+
+    def __missing__(self, value: Any) -> str | None:
+        text = self[value] = _text(value)
+        return text
+
+
+def _texts(values: Sequence[Any], known: _Known) -> Iterable[str | None]:
+    kinds = set(map(type, values))
+    if kinds == {str}:
+        return values
+    return map(_text if bool in kinds else known.__getitem__, values)  # as a key, True is 1
 
 
 def _row(line: int, values: list[Any], follows_blank: bool = False) -> Row:
@@ -69,44 +89,56 @@ def _is_filled(values: list[Any]) -> bool:
     return any(type(value) is not str or value.strip() for value in values)
 
 
+class _Body:
+    """The rows under a sheet's header, with a note of those that are not records."""
+
+    def __init__(self, sheet: CalamineSheet, header: Row, keep_blank: bool) -> None:
+        self.sheet, self.header, self.keep_blank = sheet, header, keep_blank
+        self.skipped, self.filled = margins.SkippedLines(), 0
+        self.tail: deque[tuple[int, list[Any], bool]] = deque(maxlen=SAMPLE_ROWS)
+
+    def __iter__(self) -> Iterator[tuple[int, list[Any]]]:
+        place, name = next(iter(self.header.filled.items()))
+        follows_blank = False
+        for line, values in islice(enumerate(self.sheet.iter_rows(), 1), self.header.line, None):
+            # One cell shows most rows to be neither blank nor the header again.
+            first = values[place].strip() if type(values[place]) is str else None
+            if first == "" and not _is_filled(values):
+                follows_blank = True
+                if self.keep_blank:
+                    yield line, values
+                else:
+                    self.skipped["blank"].append(line)
+            elif first == name and margins.repeats(_row(line, values).cells, self.header.cells):
+                self.skipped["header"].append(line)
+            else:
+                self.tail.append((line, values, follows_blank))
+                self.filled, follows_blank = self.filled + 1, False
+                yield line, values
+
+
 def _table(sheet: CalamineSheet, request: Request, origin: str) -> SourceTable | None:
     numbered = enumerate(sheet.iter_rows() if sheet.height else (), start=1)
-    first = [
-        _row(*row) for row in islice((it for it in numbered if _is_filled(it[1])), SAMPLE_ROWS)
-    ]
+    first = [_row(*it) for it in islice((it for it in numbered if _is_filled(it[1])), SAMPLE_ROWS)]
     if not first:
         return None
     top = margins.header_row([row.cells for row in first], request.wanted)
-    header, head = tuple(first[top].cells), first[top + 1 :]
+    header = tuple(first[top].cells)
+    head = [row for row in first[top + 1 :] if not margins.repeats(row.cells, header)]
     places = header_places(header, request.wanted, origin)
-    named, name = next((place, name) for place, name in enumerate(header) if name.strip())
-    names = {name, name.strip(), header_key(name)}
-    keep_blank = request.keep_blank or len(first[top].filled) == 1
-
-    skipped, filled, follows_blank = margins.SkippedLines(), 0, False
-    tail: deque[tuple[int, list[Any], bool]] = deque(maxlen=SAMPLE_ROWS)
-    records: dict[int, list[Any]] = {}
-    for line, values in islice(enumerate(sheet.iter_rows(), start=1), first[top].line, None):
-        is_filled = _is_filled(values)
-        if values[named] in names and margins.repeats(_row(line, values).cells, header):
-            skipped["header"].append(line)
-        elif is_filled or keep_blank:
-            records[line] = [values[place] for place in places.values()]
-            if is_filled:
-                tail.append((line, values, follows_blank))
-                filled += 1
-        else:
-            skipped["blank"].append(line)
-        follows_blank = not is_filled
-    head = [row for row in head if row.line in records]
-    for line, kind in margins.margins(head, [_row(*row) for row in tail], filled, len(header)):
-        skipped[kind].append(line)
-        del records[line]
-    skipped["title"] += margins.titles(first[:top], head, "row", origin) if places else ()
-    columns = {
-        name: [_text(values[place]) for values in records.values()]
-        for place, name in enumerate(places)
-    }
-    frame = from_cells(columns, list(records), origin)
+    # With one column, an empty row among the records is a missing value.
+    body = _Body(sheet, first[top], request.keep_blank or len(first[top].filled) == 1)
+    columns: dict[str, list[str | None]] = {name: [] for name in places}
+    rows, lines, known = iter(body if places else ()), list[int](), _Known()
+    while batch := dict(islice(rows, _BATCH)):
+        lines += batch
+        for name, place in places.items():
+            columns[name] += _texts(list(map(itemgetter(place), batch.values())), known)
+    tail = [_row(*row) for row in body.tail]
+    late = dict(margins.margins(head, tail, body.filled, len(header)))
+    for line, kind in late.items():
+        body.skipped[kind].append(line)
+    body.skipped["title"] += margins.titles(first[:top], head, "row", origin) if places else ()
+    frame = from_cells(columns, lines, origin).filter(~nw.col(LINE).is_in(list(late)))
     like_a_record = margins.resembles(first[top], head)
-    return SourceTable(frame, header, origin, "row", skipped.of(origin), like_a_record)
+    return SourceTable(frame, header, origin, "row", body.skipped.of(origin), like_a_record)
