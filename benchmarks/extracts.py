@@ -2,12 +2,16 @@
 
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import polars as pl
+import pyreadstat
 
-from benchmarks.harness import markdown_table, run_process
-from cohortveil.data.demo import synthetic_records
+from benchmarks.harness import best_seconds, markdown_table, run_process
+from cohortveil import load_study
+from cohortveil.data.demo import SYNTHETIC_STUDY, synthetic_records
+from cohortveil.data.load import load_cohort
 
 DEIDENTIFY = """
 import sys, cohortveil
@@ -29,6 +33,22 @@ def measured(table, folder, kind, engine="polars", target=""):
     return [f"{records:,}", columns, kind, engine.capitalize(), *figures, target]
 
 
+def reading(table, folder):
+    study = load_study(SYNTHETIC_STUDY)
+    writers = {
+        "csv": table.write_csv,
+        "parquet": table.write_parquet,
+        "jsonl": table.write_ndjson,
+        "xlsx": table.write_excel,
+        "sav": partial(pyreadstat.write_sav, table),
+        "dta": partial(pyreadstat.write_dta, table),
+    }
+    for ending, write in writers.items():
+        write(path := f"{folder}/read.{ending}")
+        seconds = best_seconds(partial(load_cohort, study.data, study.columns, study.outcome, path))
+        yield f".{ending}", f"{seconds:.2f} s"
+
+
 def section():
     usual, large = synthetic_records(100_000), synthetic_records(10**6)
     extra = {f"lab_{number}": pl.col("age") * 3 + number for number in range(800 - usual.width)}
@@ -41,10 +61,15 @@ def section():
         ]
         rows.append(measured(synthetic_records(10**7), folder, "Parquet", target="30 s, 4,000 MB"))
         rows.append(measured(usual, folder, "Parquet", "spark"))
+        formats = markdown_table(["Format", "Reading"], reading(usual, folder))
     header = ["Records", "Columns", "Format", "Engine", "Time", "Memory", "Target"]
     return f"""## Long and wide extracts
 
 `deidentify` with the demo's study, as a whole process, writing the format that it read. The wide
 files add undeclared columns of numbers. Spark runs on the same cores, and Java's memory counts.
 
-{markdown_table(header, rows)}"""
+{markdown_table(header, rows)}
+
+Reading alone, of 100,000 records into a cohort, as the best of three:
+
+{formats}"""

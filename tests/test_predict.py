@@ -1,4 +1,4 @@
-"""`predict` at a receiving hospital: each row on its own, and no risk for records coded otherwise."""
+"""`predict` at a receiving hospital: each row on its own, and none that is coded otherwise."""
 
 import io
 from dataclasses import replace

@@ -174,7 +174,8 @@ def test_the_living_keep_an_age():
         "sex", "birth_date", death_date=died, last_seen=pl.when(stage="1").then("visit_date")
     )
     draft = cohortveil.init(table)
-    assert tomllib.loads(draft)["columns"]["age"]["at"] == str(today := dt.date.today())
+    today = dt.date.fromisoformat(tomllib.loads(draft)["columns"]["age"]["at"])
+    assert dt.date.today() - today <= dt.timedelta(1)
     cohort, born = cohort_of(draft, table), table["birth_date"].str.to_date("%d/%m/%Y")
     ages = [today.year - it.year - ((today.month, today.day) < (it.month, it.day)) for it in born]
     assert (

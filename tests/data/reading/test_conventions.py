@@ -68,9 +68,9 @@ def test_cells_that_read_one_way_need_no_convention(read):
 
 
 def test_a_declared_convention_that_the_cells_contradict(read):
-    with pytest.raises(InputError, match='row 2 .*day first, as date_order = "dmy" says'):
+    with pytest.raises(InputError, match=r'row 2 .*day first, as date_order = "dmy" says'):
         read(DATES, ["03/04/2019", "07/31/2019"], [None, None], date_order="dmy")
-    with pytest.raises(InputError, match="row 1 .*the column has decimal commas"):
+    with pytest.raises(InputError, match=r"row 1 .*the column has decimal commas"):
         read(NUMBERS, ["1.200", "3,5", "4,5"], ["1"] * 3, decimal=".")
 
 

@@ -107,7 +107,7 @@ def test_a_record_above_the_header_is_no_title(load, table):
 
 def test_stray_quotes_swallow_no_records(load, saved):
     lines = [HEADER, 'P1,F,30,"ICU', "P2,M,40,Day", 'P3,M,50,Bay 2"']
-    with pytest.raises(InputError, match="quote on line 2 .*3 lines"):
+    with pytest.raises(InputError, match=r"quote on line 2 .*3 lines"):
         load(saved("\n".join(lines)), COLUMNS)
 
 
@@ -189,7 +189,7 @@ def test_any_delimiter(load, decoded, saved, delimiter):
 def test_without_a_header_no_cell_is_suggested(load, table, names):
     path = table(*(f"P{n},F,Diabetes {n % 2 + 1}" for n in range(9)))
     with pytest.raises(
-        InputError, match="'diabetes'.*no header, add a row of column names"
+        InputError, match=r"'diabetes'.*no header, add a row of column names"
     ) as error:
         load(path, dict.fromkeys(names, "category"))
     assert "Diabetes" not in str(error.value)

@@ -64,12 +64,12 @@ class Vocabulary(Settings):
     def places(self, field: Field) -> dict[str | None, int]:
         """Where each key stands, also as it is spelled today."""
         known = {key: position for position, key in enumerate(self.keys)}
-        renamed = {
+        renamed: dict[str | None, int] = {
             current: position
             for key, position in known.items()
             for current in current_keys(key or "", field, self.grouping)
         }
-        return {**renamed, **known} if renamed else known
+        return renamed | known
 
     def matches(self, field: Field) -> tuple[IntArray, IntArray]:
         """Pairs of one of the field's values and the position of a key that it has."""

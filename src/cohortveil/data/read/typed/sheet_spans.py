@@ -106,7 +106,8 @@ def _fits_as_stated(start: bytes, pieces: Iterator[pl.Series], filled: int) -> b
     if not (stated := _XLSX_SPAN.search(start.decode(errors="replace"))):
         return False
     letters, rows = stated.groups()
-    beyond = f"""[ \\t\\r\\n]r=["'](?:{_above(letters, "A-Z")}[0-9]|[A-Z]+{_above(rows, "0-9")}|[A-Z]*[a-z])"""
+    places = f"{_above(letters, 'A-Z')}[0-9]|[A-Z]+{_above(rows, '0-9')}|[A-Z]*[a-z]"
+    beyond = rf"""[ \t\r\n]r=["'](?:{places})"""
     is_modest = _Span(int(rows), _column_number(letters), filled).is_modest
     return is_modest and not any(piece.str.contains(beyond).any() for piece in pieces)
 

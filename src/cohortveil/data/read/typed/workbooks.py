@@ -102,7 +102,7 @@ class _Body:
         follows_blank = False
         for line, values in islice(enumerate(self.sheet.iter_rows(), 1), self.header.line, None):
             # One cell shows most rows to be neither blank nor the header again.
-            first = values[place].strip() if type(values[place]) is str else None
+            first = cell.strip() if isinstance(cell := values[place], str) else None
             if first == "" and not _is_filled(values):
                 follows_blank = True
                 if self.keep_blank:
