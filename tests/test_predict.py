@@ -203,16 +203,27 @@ def test_every_risk_can_be_matched_to_its_row(predict, models):
     header, *rows = (
         NEW[:3].with_columns(id=pl.Series(["007", "=1+1", "a,b"])).write_csv().splitlines()
     )
-    text = "\n".join([header, rows[0], "", header, rows[1], ",,,,,,", rows[2], "", "1,,,,,,"])
+    text = "\n".join(
+        [header, rows[0], "", header, rows[1], ",,,,,,", rows[2], "", "1,,,,,,", ",,,,,,"]
+    )
     scored, error = predict(models["private"], text, "--keep", "id", "--keep", "seen")
     assert scored.columns == ["id", "seen", "risk"]
     assert scored["id"].to_list() == ["007", "'=1+1", None, "a,b", None]
     assert scored["risk"][0, 1, 3].equals(predict(models["private"], NEW[:3])[0]["risk"])
     assert error.splitlines() == [
-        "Warning: Skipped 2 blank rows of new.csv: lines 3, 8.",
+        "Warning: Skipped 3 blank rows of new.csv: lines 3, 8, 10.",
         "Warning: Skipped 1 repeated header of new.csv: line 4.",
         "Warning: 1 record(s) of new.csv got a risk without any input, first on line 6.",
     ]
+
+
+def test_no_records_get_no_risks(predict, model):
+    assert predict(model, NEW[:0], "--keep", "id")[0].shape == (0, 2)
+
+
+def test_a_category_that_only_its_punctuation_hides_is_told_of(predict, model):
+    table = NEW.with_columns(NEW["ward"].scatter(0, "ICU."))
+    assert "Column 'ward' has 1 record(s) whose category is unknown" in predict(model, table)[1]
 
 
 def test_errors_name_every_missing_column(predict, models):

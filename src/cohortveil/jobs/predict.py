@@ -75,8 +75,7 @@ def _left_out(extract: Extract, cohort: Cohort) -> Iterator[str]:
     empty = pl.all_horizontal(
         pl.lit(field.values.is_null()).gather(pl.col(name)) for name, field in cohort.fields.items()
     )
-    rows = cohort.table.select(empty).to_series()
-    if rows.any():
+    if len(cohort) and (rows := cohort.table.select(empty).to_series()).any():
         origin, cells = extract.origins[LINE], fetched(extract.frame)
         first = f", first on {origin.counts} {cells[LINE].filter(rows)[0]}" if LINE in cells else ""
         yield f"{rows.sum():,} record(s) of {origin.table} got a risk without any input{first}."

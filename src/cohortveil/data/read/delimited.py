@@ -125,7 +125,8 @@ class _Scan:
             tail = [*tail, *rows.some(places[-SAMPLE_ROWS:], after_blank)][-SAMPLE_ROWS:]
             filled_rows += len(places)
             empty_end = [] if len(places) else empty_end
-            empty_end += rows.lines[places.max(initial=-1) + 1 :].tolist()
+            last = places.max(initial=-1) + 1
+            empty_end += rows.lines[last:][~rows.filled[last:]].tolist()
             misfits |= rows.misfits(filled, dialect.header, 2 * SAMPLE_ROWS + 1)
             if len(misfits) > 2 * SAMPLE_ROWS:
                 break
@@ -135,9 +136,10 @@ class _Scan:
             self.skipped[kind].append(line)
         for line in sorted(misfits.keys() - self.late):
             raise misfits[line]
-        if len(dialect.header) == 1:
-            self.late += empty_end
-            self.skipped["blank"] += empty_end
+        # Empty rows at the end keep no later record in its place.
+        padding = [*set(empty_end).difference(self.skipped["blank"])]
+        self.late += padding
+        self.skipped["blank"] += padding
 
     def _records(self, rows: RowIndex) -> tuple[BoolArray, BoolArray]:
         """The filled rows, and the records, both without the header where it comes again."""

@@ -29,7 +29,7 @@ class Mismatch(NamedTuple):
     column: str
     problem: str
     is_plain: bool
-    """False if the records are too few to tell."""
+    """False if the records are too few to tell, or few of them are affected."""
 
 
 def mismatches(model: Model, cohort: Cohort) -> Iterator[Mismatch]:
@@ -53,6 +53,10 @@ def _unknown_categories(model: Model, field: Field, counts: IntArray) -> Iterato
     found = found.group_by("key").sum().sort("records", descending=True)
     is_named = found["key"].is_in(list(named))
     known, unknown = (found["records"].filter(it).to_numpy() for it in (is_named, ~is_named))
+    is_near = ~is_named & found["key"].str.strip_chars(".,;:!? ").is_in(list(named))
+    if misspelled := found["records"].filter(is_near).sum():
+        problem = f"has {misspelled:,} record(s) whose category is unknown only for its punctuation"
+        yield Mismatch(field.name, problem, is_plain=False)
     strangers = unknown if model.tuning is None else unknown[1:]
     if not named or not len(strangers) or unknown.sum() <= known.sum():
         return
