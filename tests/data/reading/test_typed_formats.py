@@ -99,6 +99,12 @@ def test_a_year_out_of_range_is_located(stored, column, ending, display, number)
         column(stored(ending, [86_400.0, number], display), "date")
 
 
+@pytest.mark.parametrize(("number", "dtype"), [(2**31 - 1, pl.Date), (2**62, pl.Datetime("us"))])
+def test_a_frames_year_out_of_range_is_located(column, number, dtype):
+    with pytest.raises(InputError, match="Column 'x', row 2 of the data frame: the date lies"):
+        column(pl.DataFrame({"x": pl.Series([0, number]).cast(dtype)}), "date")
+
+
 def test_32_bit_floats_fall_in_their_own_band(column, tmp_path):
     frame = pd.DataFrame({"x": np.array([5.7, 6.1, 0.7], np.float32)})
     frame.to_stata(tmp_path / "float.dta", write_index=False)

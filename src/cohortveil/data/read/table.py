@@ -17,6 +17,9 @@ LINE = "__line"
 
 _RESERVED = re.compile(r"\*|\^.*\$|__.*")
 """Polars takes the first two as patterns, and our own columns start with two underscores."""
+_IN_A_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+_DAYS = (-719_163, 2_932_897)
+"""From 1970 to the years 1 and 9999, and a day more for time zones."""
 
 Wanted = Collection[str] | None
 """The names of the columns to read, or None for all."""
@@ -103,6 +106,8 @@ def compact(columns: pl.LazyFrame, origin: str) -> pl.DataFrame:
     casts = repetitive(columns.head(50_000).collect())
     table = columns.with_columns(casts).collect(engine="streaming")
     for cells in table:
+        if isinstance(cells.dtype, pl.Date | pl.Datetime):
+            _check_years(cells, origin)
         text = (
             cells.dtype.categories.to_series() if isinstance(cells.dtype, pl.Categorical) else cells
         )
@@ -112,6 +117,19 @@ def compact(columns: pl.LazyFrame, origin: str) -> pl.DataFrame:
                 f"{LONGEST_CELL:,} bytes."
             )
     return table
+
+
+def _check_years(cells: pl.Series, origin: str) -> None:
+    """Polars panics when it spells a date that is far out of range."""
+    in_a_day = _IN_A_DAY[cells.dtype.time_unit] if isinstance(cells.dtype, pl.Datetime) else 1
+    if len(outside := (~(cells.to_physical() // in_a_day).is_between(*_DAYS)).arg_true()):
+        raise outside_the_calendar(cells.name, outside[0], origin)
+
+
+def outside_the_calendar(name: str, index: int, origin: str) -> InputError:
+    return InputError(
+        f"Column '{name}', row {index + 1} of {origin}: the date lies outside the years 1 to 9999."
+    )
 
 
 def from_cells(

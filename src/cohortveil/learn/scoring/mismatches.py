@@ -22,7 +22,7 @@ from cohortveil.learn.model import Model
 _TELLING_RECORDS = 10
 _TELLING_NUMBERS = 5
 """With fewer records, or fewer different numbers, the patients may just be unusual."""
-_MANY_THRESHOLDS = 8
+_OTHER_UNIT, _NO_UNIT = 1.8, 3_000
 
 
 class Mismatch(NamedTuple):
@@ -33,7 +33,7 @@ class Mismatch(NamedTuple):
 
 
 def mismatches(model: Model, cohort: Cohort) -> Iterator[Mismatch]:
-    for name in model.inputs:
+    for name in model.inputs if len(cohort) else ():
         field = cohort.fields[name]
         counts = np.bincount(cohort.codes(name), minlength=len(field.values))
         if field.words > counts[field.values.is_not_null().to_numpy()].sum():
@@ -78,32 +78,51 @@ def _unknown_categories(model: Model, field: Field, counts: IntArray) -> Iterato
 def _other_scale(
     model: Model, field: Field, numbers: FloatArray, counts: IntArray
 ) -> Iterator[Mismatch]:
-    """Whether the median lies beyond the usual training values, and a factor from their middle."""
+    """Whether most numbers lie beyond the usual training values, and far from their middle."""
     # Zero is the same on most scales, and a column may hold little else.
     telling = np.isfinite(numbers) & (numbers != 0) & (counts > 0)
-    marks, factor = _landmarks(model, field.name)
-    if not (telling.any() and marks.any()):
+    marks, margin = _landmarks(model, field.name)
+    middle = np.median(marks[marks != 0]) if marks.any() else 0
+    # Where training clipped most values, the file doesn't show their scale.
+    if not (telling.any() and middle) or middle in (field.column.range or ()):
         return
-    median = np.quantile(numbers[telling], 0.5, weights=counts[telling], method="inverted_cdf")
-    middle = np.median(marks[marks != 0])
-    if marks[0] <= median <= marks[-1] or 1 / factor < median / middle < factor:
+    low, median, high = np.quantile(
+        numbers[telling], (0.25, 0.5, 0.75), weights=counts[telling], method="inverted_cdf"
+    )
+    lowest, highest = (
+        min(marks[0] * margin, marks[0] / margin),
+        max(marks[-1] * margin, marks[-1] / margin),
+    )
+    ratio = median / middle
+    if (high >= lowest and low <= highest) or 1 / _OTHER_UNIT < ratio < _OTHER_UNIT:
         return
-    if field.column.range and middle in field.column.range:
-        return  # training clipped most values, so the file doesn't show their scale
-    problem = f"has far {'lower' if median < middle else 'higher'} numbers than training had"
     is_plain = telling.sum() >= _TELLING_NUMBERS or counts[telling].sum() >= 2 * _TELLING_RECORDS
+    # Noise can put a private model's knots anywhere, and mostly further off than any unit would.
+    is_plain &= not model.recipe.private or 1 / _NO_UNIT < ratio < _NO_UNIT
+    problem = f"has far {'lower' if median < middle else 'higher'} numbers than training had"
     yield Mismatch(field.name, f"{problem}, as if in another unit", bool(is_plain))
 
 
 def _landmarks(model: Model, name: str) -> tuple[FloatArray, float]:
-    """Sorted numbers that span the usual training values, and how far off their middle may be."""
+    """Sorted numbers among the training values, and by what factor usual ones may lie beyond."""
     place, part = next(it for it in enumerate(model.layout.ordinal_parts) if it[1].column == name)
     assert isinstance(part, QuantileTransform)
     if isinstance(trees := model.scorer, TreeEnsemble):
         is_split = trees.children[:, 0] != np.arange(len(trees.features))
         marks = np.unique(trees.thresholds[is_split & (trees.features == place)]).astype(float)
         marks = marks[np.abs(marks) < 1e30]  # the others part blanks from numbers
-        return marks, 2 if len(marks) >= _MANY_THRESHOLDS else 10
-    knots = np.array(part.knots if len(part.knots) > 1 else ())
+        return marks, 1.3 if len(marks) >= 20 else 3 if len(marks) >= 8 else 12
+    knots, clarity = np.array(part.knots), _clarity(model, part)
+    if len(knots) < 2 or clarity < 10:
+        return knots[:0], 1
     # The outermost knots may lie far out, or be no more than a guess at the tails.
-    return (knots[1:-1], 1.8) if len(knots) >= _MANY_THRESHOLDS else (knots, 3)
+    return (knots[1:-1], 1 if clarity > 40 else 2) if len(knots) >= 8 else (knots, 4)
+
+
+def _clarity(model: Model, part: QuantileTransform) -> float:
+    """Roughly, the patients who had this number, over the noise in the histogram of its knots."""
+    if not (model.guarantee and (encoding := model.guarantee.mechanism("encoding"))):
+        return np.inf
+    blank = part.blank[-1] if part.blank else 0
+    filled = blank / (blank - part.heights[-1][0]) if blank else 1
+    return float(model.guarantee.units * filled / (encoding.noise * np.sqrt(3 * len(model.inputs))))

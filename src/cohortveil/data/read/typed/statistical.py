@@ -14,6 +14,7 @@ from cohortveil.data.read.table import (
     header_places,
     not_text,
     numbered_rows,
+    outside_the_calendar,
 )
 from cohortveil.data.read.typed.calendars import Package, as_times, counted_in
 from cohortveil.errors import InputError
@@ -92,10 +93,7 @@ def _by_type(cells: pl.Series, about: Any, stored: str, package: Package, origin
     if unit:
         times = as_times(cells, package, unit).alias(cells.name)
         if len(lost := (times.is_null() & cells.cast(pl.Float64).is_not_nan()).arg_true()):
-            raise InputError(
-                f"Column '{cells.name}', row {lost[0] + 1} of {origin}: the date lies outside "
-                "the years 1 to 9999."
-            )
+            raise outside_the_calendar(cells.name, lost[0], origin)
         return times
     if about.readstat_variable_types[stored] == "float":
         # As 64 bits, 5.7 would be 5.6999998, and so in the band below its own.

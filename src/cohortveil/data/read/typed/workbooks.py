@@ -43,7 +43,9 @@ def read_workbook(content: bytes, request: Request, origin: str) -> SourceTable:
         names = [request.member] if request.member else visible
         sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
         tables = [table for sheet in sheets if (table := _table(sheet, request, origin))]
-    except (CalamineError, zipfile.BadZipFile, OverflowError):
+    except OverflowError:
+        raise InputError(f"{origin} has a date or a duration that is out of range.") from None
+    except (CalamineError, zipfile.BadZipFile):
         raise InputError(
             f"{origin} can't be read as a workbook. It may be cut short or need a password."
         ) from None
