@@ -198,7 +198,7 @@ def test_opendocument_sheets_end_at_their_last_filled_cell(column, tmp_path):
         )
         text = ' office:value-type="string"><text:p>{}</text:p>'
         gap = '<table:table-cell table:number-columns-repeated="1000"/>'
-        rows = [row.format("", cell.format(text.format(it)) + gap) for it in "xF"]
+        rows = [row.format("", cell.format(text.format(it)) + gap) for it in ("x", "PT36H00M00S")]
         rows += [row.format(' table:number-rows-repeated="90000"', gap)]
         rows += [row.format("", gap + cell.format(text.format(it))) for it in last]
         with zipfile.ZipFile(tmp_path / "data.ods", "w") as book:
@@ -209,7 +209,7 @@ def test_opendocument_sheets_end_at_their_last_filled_cell(column, tmp_path):
             )
         return tmp_path / "data.ods"
 
-    assert column(saved("")) == ["F"]
+    assert column(saved("")) == ["36:00:00"]
     with pytest.raises(InputError, match="row 90,003 and column 1,001"):
         column(saved("z"))
 

@@ -71,7 +71,8 @@ def _unknown_categories(model: Model, field: Field, counts: IntArray) -> Iterato
     is_other_kind = records > 1 and not ours & theirs
     if is_common or is_foreign or is_other_kind:
         problem = f"has an unknown category in {unknown.sum():,} of {records:,} records"
-        is_telling = records >= _TELLING_RECORDS and (commonest >= 3 or is_foreign)
+        is_stark = records >= _TELLING_RECORDS and not known.any() and 4 * commonest > records
+        is_telling = is_stark or (records >= 3 * _TELLING_RECORDS and (is_common or is_foreign))
         yield Mismatch(field.name, problem, bool(is_telling or is_other_kind))
 
 
@@ -86,6 +87,8 @@ def _other_scale(
     # Where training clipped most values, the file doesn't show their scale.
     if not (telling.any() and middle) or middle in (field.column.range or ()):
         return
+    if len(marks) > 3 and marks[0] > 0:  # of a number that varies little, none lies far beyond
+        margin = min(margin, max((marks[-1] / marks[0]) ** 2, 1.3))
     low, median, high = np.quantile(
         numbers[telling], (0.25, 0.5, 0.75), weights=counts[telling], method="inverted_cdf"
     )

@@ -1,6 +1,7 @@
 """Excel and OpenDocument workbooks."""
 
 import io
+import re
 import zipfile
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,6 +26,8 @@ from cohortveil.data.spelling import TYPED, cell_text, number_text
 from cohortveil.errors import InputError, suggestion
 
 _BATCH = 500
+_ISO_DURATION = re.compile(r"^PT([0-9]+)H([0-9]{2})M([0-9]{2})(?:\.[0-9]+)?S$")
+"""How an OpenDocument duration of a day or more comes."""
 
 
 def read_workbook(content: bytes, request: Request, origin: str) -> SourceTable:
@@ -63,6 +66,8 @@ def read_workbook(content: bytes, request: Request, origin: str) -> SourceTable:
 
 def _text(value: Any) -> str | None:
     """A number has the 15 digits that a spreadsheet shows, so that 0.1 + 0.2 is 0.3."""
+    if type(value) is str:
+        return _ISO_DURATION.sub(r"\1:\2:\3", value)
     if type(value) is not float:
         return cell_text(value)
     return str(int(value)) if value.is_integer() else number_text(f"{value:.15g}")
@@ -78,7 +83,7 @@ class _Known(dict[Any, str | None]):
 
 def _texts(values: Sequence[Any], known: _Known) -> Iterable[str | None]:
     kinds = set(map(type, values))
-    if kinds == {str}:
+    if kinds == {str} and "PT" not in "".join(values):
         return values
     return map(_text if bool in kinds else known.__getitem__, values)  # as a key, True is 1
 
