@@ -117,6 +117,16 @@ def test_one_patient_with_several_records_among_patients_with_one(name):
     assert first == second
 
 
+def test_one_patients_many_values_make_no_column_look_like_ids():
+    usual = extract(visits=0).select("sex", "arm", "patient_id", "outcome")
+    table = with_patient(usual, {}, 30)
+    table = table.with_columns(table["arm"].scatter(range(30), [f"arm {n}" for n in range(30)]))
+    first, second = (
+        cohortveil.init(it.rename({"patient_id": "record_id"})) for it in (usual, table)
+    )
+    assert first == second
+
+
 def test_one_patients_date_settles_no_order_in_a_draft():
     usual = USUAL.select("patient_id", "sex", "billing_date")
     first, second = map(

@@ -99,6 +99,7 @@ def _rank(profile: Profile, is_first: bool, traits: _Traits) -> int | None:
         return 5 if not is_full else 3 if traits.fit(profile) is False else 0 if repeats else 2
     is_named = bool(about & {"personal number", "study number"}) and profile.distinct > 2
     may_be = not about & _NOT_PATIENTS and is_many and profile.distinct > profile.filled / 2000
+    may_be = may_be and profile.is_spread
     if is_named and is_full and not repeats:
         return 6  # so that the draft is the same once a patient has a second record
     if not (repeats and is_full and (is_named or may_be)):

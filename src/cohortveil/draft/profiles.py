@@ -88,10 +88,15 @@ class Profile:
         return self.labels("number").cast(pl.Float64, strict=False)
 
     @property
+    def is_spread(self) -> bool:
+        """Whether no value is common, apart from one that may be a patient's with many records."""
+        others = self.records.sort(descending=True)[1:]
+        return len(others) > 1 and 5 * others[0] <= int(others.sum())
+
+    @property
     def holds_serials(self) -> bool:
         """Whether the values look handed out: many, not common, and counted from 1 or long."""
-        others = self.records.sort(descending=True)[1:]  # one patient may have most records
-        if self.distinct <= 20 or others[0] > 0.2 * int(others.sum()):
+        if self.distinct <= 20 or not self.is_spread:
             return False
         if (numbers := self.whole_numbers) is None:
             return self.always(r"^[A-Za-z0-9_-]*[0-9][A-Za-z0-9_-]*$")

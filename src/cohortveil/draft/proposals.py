@@ -7,7 +7,7 @@ import polars as pl
 
 from cohortveil.data.coding import unit_columns
 from cohortveil.data.parse import ages, diagnoses
-from cohortveil.data.recognize.identifiers import are_unmistakable, identifier_kind
+from cohortveil.data.recognize.identifiers import identifier_kind, unmistakable_matches
 from cohortveil.data.recognize.topics import topics
 from cohortveil.data.schema import Column, ColumnType, Role
 from cohortveil.data.spelling import header_key
@@ -64,8 +64,9 @@ def propose(profile: Profile, table: Table) -> Proposal:
 def _identifier(profile: Profile, patients: int) -> Proposal | None:
     about, many = profile.about, profile.distinct > 12
     # A release is still refused for one such cell, but the draft must not turn on it.
-    sure = are_unmistakable(profile.text)
-    text = profile.text if profile.many(sure) else profile.text.filter(~sure)
+    text = profile.text
+    for matches in unmistakable_matches(profile.text):
+        text = text.set(matches, None) if matches.any() and not profile.many(matches) else text
     kind = identifier_kind(profile.name, text, patients)
     personal = {"patient", "study number", "personal number", "contact", "name"}
     if not kind and many and about & personal and not profile.is_measured:

@@ -53,4 +53,5 @@ def _restates(profile: Profile, quasi: Profile, table: Table) -> bool:
         return distinct <= 1.1 * codes
     usual = pl.col("own").drop_nulls().mode().min().over("code")
     is_odd = (pl.col("own") != usual) & pl.col("code").is_not_null()
-    return not table.many(cells.select(is_odd).to_series())
+    varies = pairs.select(usual.n_unique()).item() >= max(2, codes / 2)
+    return bool(varies) and not table.many(cells.select(is_odd).to_series())

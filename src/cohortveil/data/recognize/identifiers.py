@@ -1,5 +1,7 @@
 """Columns that hold direct identifiers, told by their values and their names."""
 
+from collections.abc import Iterator
+
 import polars as pl
 
 from cohortveil.data.cohort import Cohort
@@ -100,10 +102,9 @@ def identifier_kind(name: str, values: pl.Series, patients: int) -> str | None:
     return _by_name_and_shape(name, values, patients)
 
 
-def are_unmistakable(values: pl.Series) -> pl.Series:
-    return pl.select(
-        pl.any_horizontal(pl.lit(values).str.contains(it) for it in _UNMISTAKABLE.values())
-    ).to_series()
+def unmistakable_matches(values: pl.Series) -> Iterator[pl.Series]:
+    """For each kind, which values hold one."""
+    return map(values.str.contains, _UNMISTAKABLE.values())
 
 
 def unmistakable_kind(values: pl.Series) -> str | None:
