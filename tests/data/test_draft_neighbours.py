@@ -42,6 +42,7 @@ def extract(patients=400, seed=0, visits=0.4):
             "pulse": random.integers(50, 130, rows),
             "ward": random.choice(["ICU", "Day", "Surgical"], rows),
             "unit_open": "Y",
+            "rare_drug": np.where(patient < 10, "Steady", "No"),
             "unused": pl.Series([None] * rows, dtype=pl.String),
             "letter": np.where(died, "sent", "no"),
             "outcome": died.astype(int),

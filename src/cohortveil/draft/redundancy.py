@@ -9,6 +9,9 @@ from cohortveil.draft.profiles import Profile
 from cohortveil.draft.proposals import Proposal
 from cohortveil.draft.table import Table
 
+_NO = r"(?i)^(?:0|0\.0|no?|false|none|무|아니[오요])$"
+"""A rare flag stays however rare, or its eleventh patient would decide on a model's inputs."""
+
 
 def without_redundant(
     proposals: Mapping[str, Proposal], table: Table, patient: str | None
@@ -23,7 +26,7 @@ def without_redundant(
             kept[name] = Proposal(None, "it gives the ICD version or the unit of another column")
         elif column.role in ("identifier", "quasi"):
             continue
-        elif profile.distinct == 1 and not profile.has_blanks:
+        elif profile.distinct == 1 and not (profile.has_blanks or profile.often(_NO)):
             kept[name] = Proposal(None, "it is the same in every record, or nearly")
         elif patient and _marks_patients(profile, table, patient):
             kept[name] = Proposal(None, "each value belongs to one patient, as an id does")

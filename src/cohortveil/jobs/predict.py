@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import polars as pl
@@ -17,7 +17,7 @@ from cohortveil.data.schema import Source
 from cohortveil.data.spelling import as_inert_text, as_text, header_key
 from cohortveil.errors import InputError, InputWarning
 from cohortveil.learn.model import Model
-from cohortveil.learn.scoring import coded_records, risks_of
+from cohortveil.learn.scoring import as_written, coded_records, risks_of
 from cohortveil.learn.scoring.mismatches import mismatches
 from cohortveil.report.terminal import skipped_rows, words_missing
 
@@ -30,7 +30,7 @@ def scored_records(
     """The kept columns as text, and `RISK`. `written` says how these records are written."""
     if RISK in map(header_key, keep):
         raise InputError(f"--keep can't pass a column named '{RISK}' through. Rename it.")
-    model = _reading(model, written)
+    model = as_written(model, written)
     extract = open_records(data, model.columns, model.spelling, keep)
     cohort = coded_records(model, extract, "study" if written.decimal else "model")
     found = list(mismatches(model, cohort))
@@ -54,19 +54,6 @@ def as_csv(table: pl.DataFrame) -> str:
     names = as_inert_text(pl.Series(table.columns))
     columns = (cells if cells.name == RISK else as_inert_text(cells) for cells in table)
     return pl.DataFrame(map(pl.Series.alias, columns, names)).write_csv()
-
-
-def _reading(model: Model, written: Source) -> Model:
-    """The encoding is always the file's own, since a wrong one may garble text without an error."""
-    given = written.model_dump(include={"decimal", "date_order"}, exclude_none=True)
-    inputs = {
-        name: read.model_copy(
-            update={"column": read.column.model_copy(update=dict.fromkeys(given))}
-        )
-        for name, read in model.inputs.items()
-    }
-    given |= written.model_dump(include={"encoding", "delimiter"}, exclude_none=True)
-    return replace(model, inputs=inputs, spelling=model.spelling.model_copy(update=given))
 
 
 def _left_out(extract: Extract, cohort: Cohort) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Scoring raw records."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,24 @@ from cohortveil.arrays import FloatArray
 from cohortveil.data.cohort import Cohort
 from cohortveil.data.load import code_records
 from cohortveil.data.parse.conventions import Authority
+from cohortveil.data.schema import Source
 from cohortveil.learn.model import Model
+
+
+def as_written(model: Model, written: Source) -> Model:
+    """The model for records that are written so. Any conventions given replace its own.
+
+    The encoding is always the file's own, since a wrong one may garble text without an error.
+    """
+    given = written.model_dump(include={"decimal", "date_order"}, exclude_none=True)
+    inputs = {
+        name: read.model_copy(
+            update={"column": read.column.model_copy(update=dict.fromkeys(given))}
+        )
+        for name, read in model.inputs.items()
+    }
+    given |= written.model_dump(include={"encoding", "delimiter"}, exclude_none=True)
+    return replace(model, inputs=inputs, spelling=model.spelling.model_copy(update=given))
 
 
 def coded_records(model: Model, data: Any, authority: Authority = "model") -> Cohort:
