@@ -19,7 +19,7 @@ from benchmarks.harness import (
     run_process,
 )
 from cohortveil.data.load import load_cohort
-from cohortveil.deid.release import apply_strategy
+from cohortveil.deid.applying import apply_strategy
 from cohortveil.deid.strategy import Strategy
 
 STUDY = SHARED / "studies" / "adult.toml"

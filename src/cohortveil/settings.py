@@ -10,6 +10,7 @@ from cohortveil.errors import suggestion
 Unit = Literal["patient", "record"]
 Engine = Literal["polars", "spark"]
 TableFormat = Literal["csv", "parquet", "xlsx"]
+Audience = Literal["controlled", "public"]
 Accountant = Literal["pld", "rdp"]
 Share = Annotated[float, Field(ge=0, le=1)]
 

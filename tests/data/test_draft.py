@@ -8,7 +8,7 @@ from cohortveil.data.demo import synthetic_records
 from cohortveil.data.load import load_cohort
 from cohortveil.data.recognize.identifiers import refuse_identifiers
 from cohortveil.data.schema import Column, Outcome, Source
-from cohortveil.deid.release import apply_strategy
+from cohortveil.deid.applying import apply_strategy
 from cohortveil.deid.strategy import Strategy
 from cohortveil.draft.profiles import SURE_MARKERS
 from cohortveil.draft.study_file import draft_study

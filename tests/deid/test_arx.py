@@ -7,7 +7,7 @@ import pytest
 
 import cohortveil
 from cohortveil.data.load import load_cohort
-from cohortveil.deid.release import apply_strategy
+from cohortveil.deid.applying import apply_strategy
 from cohortveil.deid.strategy import Strategy
 from tests.deid.conftest import figure, release
 

@@ -1,14 +1,23 @@
 """A cohort: a table of integer codes, and what each code means."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import narwhals as nw
 import polars as pl
 
 from cohortveil.arrays import BoolArray, IntArray
-from cohortveil.data.engine import Frame, by_code, count, engine_of, fetched, mapped, numbered
+from cohortveil.data.engine import (
+    Frame,
+    by_code,
+    count,
+    engine_of,
+    fetched,
+    mapped,
+    numbered,
+    with_draws,
+)
 from cohortveil.data.field import Field
 from cohortveil.data.levels import generalize
 from cohortveil.data.parse.values import in_natural_order, positions
@@ -20,6 +29,7 @@ PATIENT = "__patient"
 """In memory, a number below `Cohort.patient_count`. On Spark, the patient's id as text."""
 LABEL = "__label"
 """Whether the outcome is positive. Present only if the study has an outcome."""
+DRAW = "__draw"
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +51,8 @@ class Cohort:
     """Records that the study's settings left out for a blank patient id or outcome."""
     skipped: tuple[Skipped, ...] = ()
     """Rows of the source's tables that are not records."""
+    unread: tuple[str, ...] = ()
+    """The source's columns that are no field: identifiers, and those that are not declared."""
 
     def named(self, *roles: Role) -> tuple[str, ...]:
         return tuple(name for name, field in self.fields.items() if field.column.role in roles)
@@ -53,6 +65,23 @@ class Cohort:
     @property
     def sensitive_inputs(self) -> tuple[str, ...]:
         return tuple(name for name in self.named("sensitive") if name != self.outcome)
+
+    def only(self, names: Collection[str]) -> "Cohort":
+        gone = [name for name in self.fields if name not in names]
+        fields = {name: field for name, field in self.fields.items() if name in names}
+        return replace(self, frame=self.frame.drop(gone), fields=fields) if gone else self
+
+    def sample(self, share: float, where: nw.Expr | None = None) -> "Cohort":
+        """About this share of the patients, in memory, and any other records that meet `where`.
+
+        The condition may use `DRAW`, each patient's number from 0 to 1.
+        """
+        if share >= 1:
+            return self.collected()
+        chosen = nw.col(DRAW) < share
+        drawn = with_draws(self.frame, PATIENT, DRAW)
+        drawn = drawn.filter(chosen if where is None else chosen | where)
+        return replace(self, frame=drawn.drop(DRAW)).collected()
 
     def generalized(self, levels: Mapping[str, Level | None]) -> "Cohort":
         for name in levels.keys() - self.fields.keys():

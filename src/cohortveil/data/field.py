@@ -6,10 +6,10 @@ from functools import cached_property
 
 import polars as pl
 
-from cohortveil.arrays import FloatArray
+from cohortveil.arrays import BoolArray, FloatArray
 from cohortveil.data.parse.values import magnitudes
 from cohortveil.data.schema import HIDDEN, Column, Hierarchy, Level
-from cohortveil.data.spelling import keys_of
+from cohortveil.data.spelling import NOT_KNOWN, among, keys_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +39,11 @@ class Field:
             return None
         sizes = magnitudes(self.values, self.column.type)
         return None if sizes is None else sizes.to_numpy()
+
+    @cached_property
+    def blanks(self) -> BoolArray:
+        """Which values are missing, hidden, or a word for not known."""
+        return (self.values.is_null() | among(self.values, NOT_KNOWN)).to_numpy()
 
     @cached_property
     def keys(self) -> pl.Series:

@@ -49,6 +49,7 @@ def load_cohort(
     frame = frame.select(name for name in (*fields, PATIENT, LABEL) if name in frame.columns)
     frame, patients, ids = numbered(frame, PATIENT, source.patient is not None)
     check_id_spellings(patients, extract, source)
+    known = set(map(header_key, fields))
     return Cohort(
         frame,
         fields,
@@ -58,6 +59,7 @@ def load_cohort(
         patient_ids=ids,
         dropped_records=read - count(extract.frame),
         skipped=extract.skipped,
+        unread=tuple(it for it in dict.fromkeys(extract.header) if header_key(it) not in known),
     )
 
 

@@ -9,6 +9,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    StrictBool,
     ValidationError,
     field_validator,
     model_validator,
@@ -136,6 +137,10 @@ class Column(Settings):
     """Markers for this column alone, beside those of `[data]`."""
     words_missing: bool = False
     """Whether a cell without a digit, such as `hemolysed`, is missing instead of an error."""
+    release: StrictBool = True
+    """If not, models and synthesis use the column, but no de-identified table holds it."""
+    harmless: Texts | None = None
+    """Sensitive values that a class may give away. By default the one that most patients have."""
 
     @model_validator(mode="after")
     def _keys_suit_the_type(self) -> Self:
@@ -156,6 +161,8 @@ class Column(Settings):
         for key, (types, suits) in suited.items():
             if getattr(self, key) and not suits:
                 raise ValueError(f"`{key}` is for {types}")
+        if self.harmless is not None and self.role != "sensitive":
+            raise ValueError('`harmless` is for a column with role = "sensitive"')
         barred = "^$|[*]" if self.type == "category" else r"^$|[\w*.:-]"
         if self.separator is not None and re.search(barred, self.separator):
             raise ValueError('`separator` must be no part of a code or label; try ";" or " "')

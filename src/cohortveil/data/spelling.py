@@ -17,6 +17,13 @@ OTHER_LABEL = "Other"
 NO_VALUE = ("NA", "N/A", "NaN", "NaT", "NULL", "\\N", "#N/A", "#DIV/0!", "#VALUE!", "#NULL!")
 """What R, databases and spreadsheets write for no value. Only in a category can it be one."""
 
+NOT_KNOWN = (
+    *NO_VALUE, HIDDEN_LABEL, "?", ".", "..", "n.a.", "unk", "unknown", "not known", "missing",
+    "not recorded", "not available", "desconocido", "desconhecido", "ignorado", "inconnu",
+    "unbekannt", "미상", "모름",
+)  # fmt: skip
+"""Categories that say nothing of a patient, whether or not a study lists them as missing."""
+
 TYPED = "\ufdd0"
 """Starts the text of a fraction that its source held as a number, so that no decimal comma
 applies to it. Unicode reserves the character for such use, and `as_text` trims it."""

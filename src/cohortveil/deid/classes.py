@@ -1,6 +1,6 @@
 """Equivalence classes: the records that agree on some columns, and how many people they hold."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import narwhals as nw
@@ -13,7 +13,12 @@ from cohortveil.data.engine import RECORDS, Frame
 from cohortveil.settings import Unit
 
 CLASS = "__class"
+WHOLE_CLASS = "__whole_class"
+"""A record's class from before it was split."""
 SIZE = "__size"
+KEPT = "__kept"
+ORIGIN = "__origin_"
+"""Before a column's name, this names the column of its codes in the source."""
 
 
 def counts_patients(cohort: Cohort, unit: Unit) -> bool:
@@ -26,6 +31,18 @@ def classified(cohort: Cohort, names: Sequence[str]) -> Frame:
     return engine.keyed(
         cohort.frame, {name: len(cohort.fields[name].values) for name in names}, CLASS
     )
+
+
+def refined(frame: Frame, sizes: Mapping[str, int]) -> Frame:
+    """Split the classes by more columns, given each one's number of values."""
+    if not sizes:
+        return frame
+    classes = engine.figures(frame, nw.col(CLASS).max())[0] + 1
+    return engine.keyed(frame, {CLASS: classes, **sizes}, CLASS)
+
+
+def kept_records(frame: Frame) -> Frame:
+    return frame.filter(nw.col(KEPT))
 
 
 def group_sizes(frame: Frame, name: str, per_patient: bool) -> Frame:

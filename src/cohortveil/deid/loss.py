@@ -1,8 +1,12 @@
-"""Information loss, as ARX defines it.
+"""What a release loses, by each objective of a search.
 
-A cell costs the share of its column's other possible values that its label also covers: 0 for a
-value as it is, and 1 for a hidden or suppressed one. With L the mean cost of a column, the loss
-is the weighted geometric mean of 1 + L over the quasi-identifiers, less 1.
+Loss is ARX's. A cell costs the share of its column's other possible values that its label also
+covers: 0 for a value as it is, and 1 for a hidden or suppressed one. With L the mean cost of a
+column, the loss is the weighted geometric mean of 1 + L over the quasi-identifiers, less 1.
+
+Entropy counts the bits that a column's labels still tell of an average source record, as
+non-uniform entropy does (de Waal and Willenborg, 1999), so a nearly empty column is worth little.
+A search maximizes the geometric mean of 1 + bits, so that a column's first bits count most.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,6 +22,7 @@ class Scores(NamedTuple):
 
     suppressed: int
     loss: float
+    """By entropy, if that is the objective."""
     discernibility: float
 
 
@@ -28,6 +33,11 @@ def column_weights(names: Sequence[str], given: Mapping[str, float]) -> FloatArr
 
 def loss(mean_costs: FloatArray, weights: FloatArray) -> float:
     return float(np.expm1(np.log1p(mean_costs) @ weights))
+
+
+def entropy_loss(bits: FloatArray, weights: FloatArray) -> float:
+    """1 where nothing is left, and nearer 0 the more is."""
+    return float(np.exp(-np.log1p(np.maximum(bits, 0)) @ weights))
 
 
 def discernibility(lengths: IntArray, classes: IntArray | int, records: int) -> float:

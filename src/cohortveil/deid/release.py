@@ -1,43 +1,68 @@
-"""Applying a strategy: shift dates, recode, then suppress."""
+"""What a strategy makes of a cohort."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import narwhals as nw
 import numpy as np
 
-from cohortveil.arrays import BoolArray
-from cohortveil.data.cohort import Cohort
+from cohortveil.arrays import BoolArray, FloatArray
+from cohortveil.data.cohort import LABEL, PATIENT, Cohort
 from cohortveil.data.engine import RECORDS, Frame, count, fetched, pinned, tallied
 from cohortveil.data.schema import Level
-from cohortveil.deid.classes import CLASS, Sizes, classified
-from cohortveil.deid.criteria.linked import KEPT
+from cohortveil.data.spelling import OTHER_LABEL
+from cohortveil.deid.classes import KEPT, ORIGIN, Sizes, classified, kept_records
+from cohortveil.deid.criteria.disclosure import Secret
 from cohortveil.deid.criteria.requirement import Requirement
-from cohortveil.deid.loss import Scores, column_weights, discernibility, loss
-from cohortveil.deid.recode.keys import read_key, with_shifted_dates
-from cohortveil.deid.recode.recoder import Recoded, Recoder, check_names
+from cohortveil.deid.loss import Scores, column_weights, discernibility, entropy_loss, loss
+from cohortveil.deid.recode.recoder import Recoded, Recoder, Step, size_of
 from cohortveil.deid.strategy import Strategy
-from cohortveil.errors import InputError
-from cohortveil.settings import Unit
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """All that is settled of a release before any search."""
+
+    recoder: Recoder
+    """Its source has the released columns only, and as quasi-identifiers all that k covers."""
+    requirement: Requirement
+    secrets: tuple[Secret, ...]
+    restating: Mapping[str, tuple[str, ...]]
+    """The released columns that restate quasi-identifiers, and which."""
+    source: Cohort
+    """Every declared column, as it was read."""
 
 
 @dataclass(frozen=True, eq=False)
 class Release:
-    """What a strategy makes of a cohort."""
-
-    strategy: Strategy
-    requirement: Requirement
+    plan: Plan
     recoded: Recoded
     marked: Frame
-    """The rows of `cohort`, with `CLASS` and `KEPT`."""
+    """The rows of `cohort`, with `CLASS`, `KEPT`, and the `ORIGIN` of each column that changed."""
+    uncovered: bool = False
+    """Whether k was reached without the restating columns, since that would remove too much."""
 
     @classmethod
-    def of(cls, strategy: Strategy, requirement: Requirement, recoded: Recoded) -> "Release":
-        frame = pinned(classified(recoded.cohort, recoded.cohort.named("quasi")))
-        recoded = replace(recoded, cohort=replace(recoded.cohort, frame=frame.drop(CLASS)))
-        return cls(strategy, requirement, recoded, requirement.marked(frame))
+    def of(cls, plan: Plan, recoded: Recoded, ignored: tuple[str, ...] = ()) -> "Release":
+        """Suppression pays no heed to the `ignored` columns, but they still count toward k."""
+        cohort, requirement = recoded.cohort, plan.requirement
+        quasi = cohort.named("quasi")
+        frame = classified(cohort, [name for name in quasi if name not in ignored])
+        frame = pinned(frame.with_columns(_is_common(plan, recoded).alias(KEPT)))
+        cohort = replace(cohort, frame=_codes_only(frame, cohort))
+        marked = (replace(requirement, restating={}) if ignored else requirement).marked(frame)
+        if ignored:
+            marked = pinned(classified(replace(cohort, frame=marked), quasi))
+        return cls(plan, replace(recoded, cohort=cohort), marked, bool(ignored))
+
+    @property
+    def strategy(self) -> Strategy:
+        return self.plan.recoder.strategy
+
+    @property
+    def requirement(self) -> Requirement:
+        return self.plan.requirement
 
     @property
     def cohort(self) -> Cohort:
@@ -45,12 +70,43 @@ class Release:
         return self.recoded.cohort
 
     @property
+    def known_columns(self) -> tuple[str, ...]:
+        """What k counts: the quasi-identifiers, and the columns that restate them."""
+        return (*self.cohort.named("quasi"), *self.requirement.restating)
+
+    @property
     def kept(self) -> BoolArray:
         return fetched(self.marked.select(KEPT))[KEPT].to_numpy()
 
     @cached_property
+    def kept_rows(self) -> Frame:
+        return kept_records(self.marked)
+
+    @cached_property
     def released(self) -> Cohort:
-        return replace(self.cohort, frame=self.marked.filter(nw.col(KEPT)).drop(CLASS, KEPT))
+        return replace(self.cohort, frame=_codes_only(self.kept_rows, self.cohort))
+
+    @property
+    def before(self) -> Cohort:
+        """The released columns of every source record as they were read, with `KEPT`."""
+        source = self.plan.source.only(self.cohort.fields)
+        was = (nw.col(self.origin(name)).alias(name) for name in source.frame.columns)
+        return replace(source, frame=self.marked.select(*was, KEPT))
+
+    def origin(self, name: str) -> str:
+        """The column of `marked` that holds a released column's codes in the source."""
+        return ORIGIN + name if ORIGIN + name in self.marked.columns else name
+
+    def for_models(self) -> Cohort:
+        """`cohort` in memory, with the columns that were kept back, at the strategy's levels."""
+        source, ours = self.plan.source, self.cohort
+        rest = source.only([name for name in source.fields if name not in ours.fields])
+        recoder = replace(self.plan.recoder, source=rest)
+        rest = recoder.at(recoder.fixed_steps).cohort
+        recoded = {**ours.fields, **rest.fields}
+        fields = {it: replace(recoded[it], column=source.fields[it].column) for it in source.fields}
+        table = rest.table.with_columns(ours.table[name] for name in ours.fields)
+        return replace(source, frame=nw.from_native(table[source.frame.columns]), fields=fields)
 
     @cached_property
     def source_records(self) -> int:
@@ -58,13 +114,18 @@ class Release:
 
     @cached_property
     def suppressed_records(self) -> int:
-        return self.source_records - count(self.released.frame)
+        return self.source_records - count(self.kept_rows)
 
     @property
     def levels(self) -> Mapping[str, Level]:
         """The level of each column that has one level for all of its records."""
         fields = self.cohort.fields
         return {name: field.level for name, field in fields.items() if field.level is not None}
+
+    @property
+    def hides_all(self) -> bool:
+        quasi = self.cohort.named("quasi")
+        return bool(quasi) and all(self.cohort.fields[name].blanks.all() for name in quasi)
 
     @property
     def optimal(self) -> bool | None:
@@ -76,7 +137,7 @@ class Release:
         """Whether one patient's records can change what is released of the others."""
         strategy = self.strategy
         pools_years = strategy.safe_harbor and any(
-            field.column.type == "date" for field in self.cohort.fields.values()
+            field.column.type == "date" for field in self.plan.source.fields.values()
         )
         return bool(strategy.suppresses or strategy.group_rare or pools_years)
 
@@ -84,73 +145,55 @@ class Release:
     def reusable(self) -> Strategy:
         """The strategy with the chosen levels. A local search has none, and stays a search."""
         if self.strategy.search == "global":
-            return self.strategy.with_levels(self.levels)
+            return self.strategy.with_levels({**self.strategy.generalize, **self.levels})
         return self.strategy
 
     @cached_property
     def loss(self) -> float:
-        names = self.cohort.named("quasi")
-        costs = np.full(len(names), float(self.suppressed_records))
-        for place, name in enumerate(names):
-            used = fetched(tallied(self.released.frame, name)).sort(name)
-            costs[place] += self.recoded.costs(name)[used[name]] @ used[RECORDS].to_numpy()
-        return loss(costs / self.source_records, column_weights(names, self.strategy.weights))
+        costs = self._summed(lambda name, step: step.costs) + self.suppressed_records
+        return loss(costs / self.source_records, self._weights)
+
+    @cached_property
+    def bits(self) -> FloatArray:
+        """What each quasi-identifier still tells of an average source record."""
+        return self._summed(self.plan.recoder.bits) / self.source_records
+
+    @property
+    def scores(self) -> Scores:
+        by_entropy = self.strategy.objective == "entropy"
+        lost = entropy_loss(self.bits, self._weights) if by_entropy else self.loss
+        return Scores(self.suppressed_records, lost, self.discernibility)
 
     @property
     def discernibility(self) -> float:
-        sizes = Sizes.of(self.marked.filter(nw.col(KEPT)), per_patient=False)
+        sizes = Sizes.of(self.kept_rows, per_patient=False)
         return discernibility(sizes.lengths, sizes.classes, self.source_records)
 
+    @property
+    def _weights(self) -> FloatArray:
+        return column_weights(self.cohort.named("quasi"), self.strategy.weights)
 
-def apply_strategy(cohort: Cohort, strategy: Strategy, unit: Unit) -> Release:
-    _check(cohort, strategy)
-    key = read_key(strategy.key_file)
-    if strategy.date_shift:
-        cohort = with_shifted_dates(cohort, key, strategy.date_shift)
-    recoder = Recoder(cohort, strategy, unit)
-    recoded = recoder.at(recoder.fixed_steps)
-    requirement = Requirement.of(recoded.cohort, strategy, unit)
-    records = count(cohort.frame)
-    # The allowance keeps 0.29 of 100 records from being rounded down to 28.
-    budget = math.floor(strategy.suppression_limit * records + 1e-9)
-    if strategy.search:
-        from cohortveil.deid.search.searching import searched
-
-        recoded = searched(
-            recoder, requirement, min(budget, records - 1), partial(_scores, strategy, requirement)
-        )
-    release = Release.of(strategy, requirement, recoded)
-    _check_suppression(release, budget, unit)
-    return release
+    def _summed(self, figure: Callable[[str, Step], FloatArray]) -> FloatArray:
+        """For each quasi-identifier, a figure of its labels summed over the released records."""
+        sums = []
+        for name in self.cohort.named("quasi"):
+            used = fetched(tallied(self.kept_rows, name)).sort(name)
+            by_label = self.recoded.by_label(name, partial(figure, name))
+            sums.append(by_label[used[name]] @ used[RECORDS].to_numpy())
+        return np.array(sums, float)
 
 
-def _scores(strategy: Strategy, requirement: Requirement, recoded: Recoded) -> Scores:
-    release = Release.of(strategy, requirement, recoded)
-    return Scores(release.suppressed_records, release.loss, release.discernibility)
+def _is_common(plan: Plan, recoded: Recoded) -> nw.Expr:
+    """False for the records of an Other that is too rare to release."""
+    common, cohort = nw.lit(True), recoded.cohort
+    for name, steps in recoded.steps.items():
+        if any(step.leaves_few for step in steps):
+            other = cohort.fields[name].values.eq_missing(OTHER_LABEL).to_numpy()
+            size = size_of(cohort.frame, name, other, plan.requirement.per_patient)
+            if 0 < size < plan.recoder.strategy.group_rare[name]:
+                common = (nw.col(name) != int(other.argmax())) & common
+    return common
 
 
-def _check(cohort: Cohort, strategy: Strategy) -> None:
-    released = "a quasi, sensitive or feature column"
-    check_names(strategy.generalize, "generalize", cohort.fields, released)
-    check_names(strategy.group_rare, "group_rare", cohort.fields, released)
-    for key in ("weights", "min_level", "max_level"):
-        check_names(getattr(strategy, key), key, cohort.named("quasi"), "a quasi-identifier")
-    if (strategy.link_records or strategy.date_shift) and cohort.patient_column is None:
-        raise InputError("link_records and date_shift need [data] patient.")
-    if strategy.search and not cohort.named("quasi"):
-        raise InputError('A search needs a column with role = "quasi".')
-
-
-def _check_suppression(release: Release, budget: int, unit: Unit) -> None:
-    suppressed, records = release.suppressed_records, release.source_records
-    if suppressed == records:
-        raise InputError(
-            f"Nothing can be released: no class of the {records:,} records meets "
-            f"{release.strategy.demands(unit)}. Generalize further, or ask for less."
-        )
-    if suppressed > budget:
-        raise InputError(
-            f"Meeting {release.strategy.demands(unit)} would suppress {suppressed:,} of "
-            f"{records:,} records, and max_suppressed = {release.strategy.suppression_limit:g} "
-            f"allows {budget:,}. Generalize further, or raise max_suppressed."
-        )
+def _codes_only(frame: Frame, cohort: Cohort) -> Frame:
+    return frame.select(it for it in frame.columns if it in cohort.fields or it in (PATIENT, LABEL))

@@ -12,7 +12,7 @@ from cohortveil.settings import Settings, Share, StudyPath, Unit
 from cohortveil.toml_text import toml_key, toml_pairs
 
 Distance = Literal["equal", "ordered", "hierarchical"]
-Objective = Literal["loss", "discernibility"]
+Objective = Literal["loss", "discernibility", "entropy"]
 Count = Annotated[int, Field(ge=1, le=10**9, strict=True)]
 
 SEARCH_MAX_SUPPRESSED = 0.05
@@ -58,6 +58,12 @@ class Strategy(Settings):
     k: Count = 1
     l_diversity: Annotated[tuple[LDiversity, ...], _criteria("l")] = ()
     t_closeness: Annotated[tuple[TCloseness, ...], _criteria("t")] = ()
+    no_disclosure: bool = False
+    """No class may give away a sensitive value that isn't harmless."""
+    all_columns: bool = False
+    """Every released feature counts as a quasi-identifier."""
+    keep_back: tuple[str, ...] = ()
+    """Columns that this strategy treats as if they had `release = false`."""
     max_suppressed: Share | None = None
 
     search: Literal["global", "local"] | None = None
@@ -82,9 +88,9 @@ class Strategy(Settings):
             f"'{key}' needs a search." for key in _SEARCH_KEYS if key in given and not self.search
         ]
         if self.search and not self.suppresses:
-            problems.append("A search needs k above 1, l_diversity or t_closeness.")
-        if self.search == "local" and self.objective != "loss":
-            problems.append("A local search minimizes loss only.")
+            problems.append("A search needs k above 1, no_disclosure, l_diversity or t_closeness.")
+        if self.search == "local" and self.objective == "discernibility":
+            problems.append('A local search takes the objective "loss" or "entropy".')
         if "known_records" in given and not self.link_records:
             problems.append("'known_records' needs link_records = true.")
         if self.date_shift and not self.key_file:
@@ -97,7 +103,7 @@ class Strategy(Settings):
 
     @property
     def suppresses(self) -> bool:
-        return bool(self.k > 1 or self.l_diversity or self.t_closeness)
+        return bool(self.k > 1 or self.no_disclosure or self.l_diversity or self.t_closeness)
 
     @property
     def suppression_limit(self) -> float:
@@ -115,7 +121,7 @@ class Strategy(Settings):
         criteria = [f"k = {self.k} {unit}s{known}"] if self.k > 1 else []
         criteria += [f"{each.kind} l = {each.l:g}" for each in self.l_diversity]
         criteria += [f"t = {each.t:g}" for each in self.t_closeness]
-        return " and ".join(criteria)
+        return " and ".join(criteria + ["no_disclosure"] * self.no_disclosure) or "group_rare"
 
     def with_levels(self, levels: Mapping[str, Level]) -> "Strategy":
         """The same requirements at fixed levels, with no search."""
@@ -175,5 +181,7 @@ def default_strategies(
     return {
         "baseline": Strategy(generalize=levels(_BASELINE)),
         "enhanced": Strategy(generalize=levels(_ENHANCED), group_rare=rare),
-        "suppressed": Strategy(generalize=levels(_ENHANCED), group_rare=rare, k=5),
+        "suppressed": Strategy(
+            generalize=levels(_ENHANCED), group_rare=rare, k=5, no_disclosure=True
+        ),
     }

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from cohortveil.deid.applying import apply_strategy
 from cohortveil.deid.export.dictionary import data_dictionary
 from cohortveil.deid.export.writing import FinalRows
-from cohortveil.deid.release import Release, apply_strategy
+from cohortveil.deid.release import Release
 from cohortveil.deid.risk.measures import measure_release
 from cohortveil.errors import InputError
 from cohortveil.findings import Findings

@@ -43,7 +43,7 @@ def run_grid(job: JobInput, checkpoints: Checkpoints) -> JobOutput:
     study, candidates = job.study, list[Candidate]()
 
     def add_candidates(name: str, release: Release) -> None:
-        cohort = replace(release.cohort, patient_ids=None)  # workers have no need of them
+        cohort = replace(release.for_models(), patient_ids=None)  # workers have no need of them
         candidates.extend(
             Candidate(study, name, model, cohort, release.kept, release.depends_on_data)
             for model in study.all_models

@@ -17,7 +17,7 @@ from cohortveil.errors import InputError, suggestion
 from cohortveil.findings import SOURCE
 from cohortveil.learn.recipe import AnyRecipe, Recipe, default_recipes
 from cohortveil.settings import Settings, Unit
-from cohortveil.study.limits import Limits
+from cohortveil.study.limits import Limits, ReleaseSettings
 
 Named = TypeVar("Named")
 
@@ -50,6 +50,7 @@ class Study(Settings):
     models: dict[str, AnyRecipe] = Field(default_factory=dict)
     risk: Risk = Risk()
     limits: Limits = Limits()
+    release: ReleaseSettings = ReleaseSettings()
     _path: Path | None = PrivateAttr(None)
 
     @field_validator("models", mode="before")

@@ -1,10 +1,15 @@
-"""The `[limits]` table."""
+"""The `[limits]` and `[release]` tables."""
 
 from typing import Annotated
 
 from pydantic import Field
 
-from cohortveil.settings import Settings, Share
+from cohortveil.settings import Audience, Settings, Share
+
+
+class ReleaseSettings(Settings):
+    audience: Audience | None = None
+    """Whom the products are for. Without one, both are decided on and neither gates."""
 
 
 class Limits(Settings):
@@ -14,6 +19,9 @@ class Limits(Settings):
     average_risk: Share | None = None
     singled_out: Share | None = None
     suppression_rate: Share | None = None
+    disclosed: Annotated[int, Field(ge=0)] | None = None
+    l: Annotated[int, Field(ge=1)] | None = None  # noqa: E741
+    t: Share | None = None
     epsilon: Annotated[float, Field(gt=0)] | None = None
     membership_auroc: Annotated[float, Field(gt=0.5, lt=1)] | None = None
     membership_tpr: Annotated[float, Field(gt=0.01, lt=1)] | None = None

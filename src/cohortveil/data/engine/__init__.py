@@ -61,6 +61,11 @@ def with_row_ids(frame: Frame, target: str, /) -> Frame:
 
 
 @_by_engine
+def with_draws(frame: Frame, name: str, target: str, /) -> Frame:
+    """Add a number from 0 to 1 that is a hash of a column. It differs between the engines."""
+
+
+@_by_engine
 def with_id_text(frame: Frame, name: str, target: str, /) -> tuple[Frame, bool]:
     """Add a column as text, and say whether it is known to need no trimming or folding."""
 

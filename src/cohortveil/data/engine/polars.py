@@ -63,6 +63,11 @@ def with_row_ids(frame: Eager, target: str) -> Eager:
     return frame.with_row_index(target).with_columns(nw.col(target).cast(nw.String))
 
 
+def with_draws(frame: Eager, name: str, target: str) -> Eager:
+    # Multiples of the golden ratio lie evenly, and need no library's hash to stay the same.
+    return _with(frame, pl.Series(target, frame[name].to_numpy() * ((5**0.5 - 1) / 2) % 1))
+
+
 def with_id_text(frame: Eager, name: str, target: str) -> tuple[Eager, bool]:
     cells = fetched(frame)[name]
     text = cells if cells.dtype == pl.String else as_text(cells)

@@ -99,6 +99,11 @@ def with_row_ids(frame: Lazy, target: str) -> Any:
     return pinned(nw.from_native(frame.to_native().withColumn(target, ids)))
 
 
+def with_draws(frame: Lazy, name: str, target: str) -> Any:
+    draws = functions.pmod(functions.xxhash64(name), functions.lit(2**40)) / 2**40
+    return nw.from_native(frame.to_native().withColumn(target, draws))
+
+
 def with_id_text(frame: Lazy, name: str, target: str) -> tuple[Lazy, bool]:
     return frame.with_columns(nw.col(name).alias(target)), False
 

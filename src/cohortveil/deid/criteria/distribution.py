@@ -10,7 +10,7 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from cohortveil.arrays import FloatArray, IntArray
+from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.data.cohort import PATIENT
 from cohortveil.data.engine import RECORDS, Frame, fetched, left_join, subtotalled, tallied
 from cohortveil.deid.classes import CLASS
@@ -53,6 +53,15 @@ class ClassCounts:
         """The first cell of each class."""
         return np.flatnonzero(np.diff(self.keys, prepend=-1))
 
+    @property
+    def class_keys(self) -> IntArray:
+        return self.keys[self.starts]
+
+    def among(self, values: BoolArray) -> "ClassCounts":
+        """The cells of some values only. A class that has none of them is gone."""
+        cells = values[self.values]
+        return ClassCounts(self.keys[cells], self.values[cells], self.weights[cells])
+
     @cached_property
     def value_counts(self) -> IntArray:
         return np.diff(self.starts, append=len(self.keys))
@@ -71,6 +80,10 @@ class ClassCounts:
         return np.bincount(self.classes, cells).astype(np.float64, copy=False)
 
 
+def without_blanks(frame: Frame, name: str, blanks: BoolArray) -> Frame:
+    return frame.filter(~nw.col(name).is_in(np.flatnonzero(blanks).tolist()))
+
+
 def distinct_values(
     frame: Frame, name: str, spread: ClassCounts, per_patient: bool, enough: int
 ) -> IntArray:
@@ -80,13 +93,13 @@ def distinct_values(
     always be matched, so only the few holders of the other values are fetched.
     """
     counts = spread.value_counts
-    if not per_patient or enough == 1:
+    if not per_patient or enough == 1 or not len(counts):
         return np.minimum(counts, enough)
     holders = tallied(frame, CLASS, name, PATIENT).drop(RECORDS)
     scarce = left_join(holders, tallied(holders, CLASS, name), CLASS, name)
     edges = fetched(scarce.filter(nw.col(RECORDS) < enough))
     if edges.height:
-        counts = counts - _unmatched(edges, name, spread.keys[spread.starts])
+        counts = counts - _unmatched(edges, name, spread.class_keys)
     return np.minimum(counts, enough)
 
 

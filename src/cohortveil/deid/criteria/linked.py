@@ -10,7 +10,7 @@ import narwhals as nw
 from cohortveil.data import engine
 from cohortveil.data.cohort import PATIENT
 from cohortveil.data.engine import RECORDS, Frame
-from cohortveil.deid.classes import CLASS
+from cohortveil.deid.classes import CLASS, KEPT, ORIGIN, WHOLE_CLASS
 from cohortveil.deid.criteria.combinations import (
     COPY,
     combination_count,
@@ -20,7 +20,6 @@ from cohortveil.deid.criteria.combinations import (
 )
 from cohortveil.errors import InputError
 
-KEPT = "__kept"
 MOST_COMBINATIONS = 100_000_000
 
 _PLACE, _SETTLED, _ALLOWED, _RANK, _WORST = "__place", "__settled", "__allowed", "__rank", "__worst"
@@ -119,6 +118,7 @@ def _rank(place: int, known: int) -> nw.Expr:
 def _keeping(frame: Frame, allowed: Frame) -> Frame:
     """Keep the allowed number of a patient's records in a class, chosen by content alone."""
     content = [name for name in frame.columns if name not in (PATIENT, CLASS, KEPT)]
+    content = [name for name in content if not name.startswith((ORIGIN, WHOLE_CLASS))]
     # A hash comes first, so that the choice favours no value, such as a negative outcome.
     mixed = nw.col(CLASS) % _PLACES
     for name in content:

@@ -1,8 +1,8 @@
 """What a strategy requires of a release, and which records must go to meet it."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import narwhals as nw
@@ -12,9 +12,20 @@ import polars as pl
 from cohortveil.arrays import BoolArray, IntArray
 from cohortveil.data.cohort import Cohort
 from cohortveil.data.engine import Frame, fetched, left_join, pinned
-from cohortveil.deid.classes import CLASS, SIZE, classified, counts_patients, group_sizes
-from cohortveil.deid.criteria.distribution import ClassCounts, distinct_values
-from cohortveil.deid.criteria.linked import KEPT, has_rare_combination, without_rare_combinations
+from cohortveil.deid.classes import (
+    CLASS,
+    KEPT,
+    SIZE,
+    WHOLE_CLASS,
+    classified,
+    counts_patients,
+    group_sizes,
+    kept_records,
+    refined,
+)
+from cohortveil.deid.criteria.disclosure import Secret
+from cohortveil.deid.criteria.distribution import ClassCounts, distinct_values, without_blanks
+from cohortveil.deid.criteria.linked import has_rare_combination, without_rare_combinations
 from cohortveil.deid.criteria.sensitive import ROUNDING, Reference, is_diverse
 from cohortveil.deid.strategy import LDiversity, Strategy, TCloseness
 from cohortveil.errors import InputError, suggestion
@@ -25,21 +36,36 @@ Criterion = TypeVar("Criterion", LDiversity, TCloseness)
 
 @dataclass(frozen=True)
 class Protection:
-    """The criteria on one sensitive column."""
+    """l-diversity and t-closeness of one sensitive column."""
 
     column: str
     diversity: tuple[LDiversity, ...]
     closeness: tuple[tuple[float, Reference], ...]
+    blanks: BoolArray
+    """The values that never count toward l."""
 
     @property
     def values_needed(self) -> int:
         return max((math.ceil(criterion.l) for criterion in self.diversity), default=1)
 
-    def holds(self, counts: ClassCounts, distinct: IntArray) -> BoolArray:
-        holds = np.ones(len(distinct), bool)
+    def failing(self, frame: Frame, per_patient: bool) -> IntArray:
+        counts = known = ClassCounts.of(frame, self.column, per_patient)
+        if self.diversity and self.blanks.any():
+            frame = without_blanks(frame, self.column, self.blanks)
+            known = ClassCounts.of(frame, self.column, per_patient)
+        distinct = distinct_values(frame, self.column, known, per_patient, self.values_needed)
+        return counts.class_keys[~self._holds(counts, known, distinct)]
+
+    def holds_by_record(self, counts: ClassCounts) -> BoolArray:
+        known = counts.among(~self.blanks)
+        return self._holds(counts, known, known.value_counts)
+
+    def _holds(self, counts: ClassCounts, known: ClassCounts, distinct: IntArray) -> BoolArray:
+        holds = np.ones(len(counts.starts), bool)
         for criterion in self.diversity:
-            holds &= is_diverse(counts, distinct, criterion)
-        for t, reference in self.closeness:
+            diverse = known.class_keys[is_diverse(known, distinct, criterion)]
+            holds &= np.isin(counts.class_keys, diverse)
+        for t, reference in self.closeness if len(holds) else ():
             holds &= reference.distances(counts) <= t + ROUNDING
         return holds
 
@@ -51,9 +77,16 @@ class Requirement:
     protections: tuple[Protection, ...] = ()
     known_records: int = 0
     """How many of a patient's records an outsider may know together. 0 if none are linked."""
+    secrets: tuple[Secret, ...] = ()
+    """The sensitive columns whose values no class may give away."""
+    restating: Mapping[str, int] = field(default_factory=dict)
+    """Sensitive columns that count toward k, with their numbers of values. They split no class
+    for the other criteria, since every part would then have one value."""
 
     @classmethod
-    def of(cls, cohort: Cohort, strategy: Strategy, unit: Unit) -> "Requirement":
+    def of(
+        cls, cohort: Cohort, strategy: Strategy, unit: Unit, secrets: Sequence[Secret]
+    ) -> "Requirement":
         """The cohort is the whole input, with its sensitive columns as they will be released."""
         per_patient = counts_patients(cohort, unit)
         _check_columns(cohort, [*strategy.l_diversity, *strategy.t_closeness])
@@ -65,7 +98,12 @@ class Requirement:
             per_patient,
             tuple(each for each in protections if each.diversity or each.closeness),
             strategy.known_records if strategy.link_records and strategy.k > 1 else 0,
+            tuple(secrets) if strategy.no_disclosure else (),
         )
+
+    @property
+    def is_k_alone(self) -> bool:
+        return not (self.protections or self.known_records or self.secrets or self.restating)
 
     @property
     def smallest_class(self) -> int:
@@ -73,26 +111,36 @@ class Requirement:
         return max([self.k, *(protection.values_needed for protection in self.protections)])
 
     def failing(self, frame: Frame) -> IntArray:
-        """The classes, among records with `CLASS`, that break k, l or t."""
-        small = group_sizes(frame, CLASS, self.per_patient).filter(nw.col(SIZE) < self.k)
-        failing = [fetched(small.select(CLASS))[CLASS].to_numpy()]
-        for protection in self.protections:
-            name = protection.column
-            counts = ClassCounts.of(frame, name, self.per_patient)
-            if len(counts.keys):
-                needed = protection.values_needed
-                distinct = distinct_values(frame, name, counts, self.per_patient, needed)
-                failing.append(counts.keys[counts.starts][~protection.holds(counts, distinct)])
+        """The classes, among records with `CLASS`, that break k, l or t, or disclose a value."""
+        failing = [
+            self._small(frame),
+            *(each.failing(frame, self.per_patient) for each in self.protections),
+            *(each.disclosing(frame) for each in self.secrets),
+        ]
         return np.unique(np.concatenate(failing))
 
+    def _small(self, frame: Frame) -> IntArray:
+        if self.k == 1:
+            return np.empty(0, np.int64)
+        small = group_sizes(frame, CLASS, self.per_patient).filter(nw.col(SIZE) < self.k)
+        return fetched(small.select(CLASS))[CLASS].to_numpy()
+
+    def as_known(self, frame: Frame) -> Frame:
+        """The records with the classes that k counts."""
+        return refined(frame, self.restating)
+
     def marked(self, frame: Frame) -> Frame:
-        """Records with `CLASS`, and now with `KEPT`."""
-        frame = frame.with_columns(nw.lit(True).alias(KEPT))
-        frame = _without(frame, self.failing(frame))
+        """Records with `CLASS` and `KEPT`, now cleared for those that must go."""
+        frame = _without(frame, self.failing(kept_records(frame)))
         # Thinning histories can break a class, and dropping that class can make histories rare.
-        while self.known_records:
-            frame = without_rare_combinations(frame, self.k, self.known_records)
-            failing = self.failing(frame.filter(nw.col(KEPT)))
+        while self.known_records or self.restating:
+            known = self.as_known(frame.with_columns(nw.col(CLASS).alias(WHOLE_CLASS)))
+            if self.known_records:
+                known = without_rare_combinations(known, self.k, self.known_records)
+            else:
+                known = _without(known, self._small(kept_records(known)))
+            frame = known.drop(CLASS).rename({WHOLE_CLASS: CLASS})
+            failing = self.failing(kept_records(frame))
             if not len(failing):
                 break
             frame = _without(frame, failing)
@@ -101,9 +149,10 @@ class Requirement:
     def is_met(self, cohort: Cohort) -> bool:
         """Count again from nothing but the cohort's rows."""
         frame = classified(cohort, cohort.named("quasi"))
-        if len(self.failing(frame)):
+        known = self.as_known(frame)
+        if len(self.failing(frame)) or (self.restating and len(self._small(known))):
             return False
-        return not (self.known_records and has_rare_combination(frame, self.k, self.known_records))
+        return not (self.known_records and has_rare_combination(known, self.k, self.known_records))
 
 
 def _without(frame: Frame, classes: IntArray) -> Frame:
@@ -142,11 +191,12 @@ def _protection(cohort: Cohort, name: str, strategy: Strategy, per_patient: bool
         (criterion.t, Reference.of(cohort, name, criterion.distance, per_patient))
         for criterion in _about(name, strategy.t_closeness)
     )
-    protection = Protection(name, _about(name, strategy.l_diversity), closeness)
-    if protection.values_needed > len(cohort.fields[name].values):
+    blanks = cohort.fields[name].blanks
+    protection = Protection(name, _about(name, strategy.l_diversity), closeness, blanks)
+    if protection.diversity and protection.values_needed > (~blanks).sum():
         raise InputError(
             f"No class can have {protection.values_needed} different values of '{name}', which has "
-            f"{len(cohort.fields[name].values)} in all. Lower l, or name the column that it is "
+            f"{(~blanks).sum()} besides blanks. Lower l, or name the column that it is "
             'for: l_diversity = { l = ..., column = "..." }.'
         )
     return protection

@@ -5,8 +5,7 @@ import numpy as np
 import polars as pl
 
 from cohortveil.data.engine import RECORDS, fetched, tallied
-from cohortveil.deid.classes import CLASS, class_table
-from cohortveil.deid.criteria.linked import KEPT
+from cohortveil.deid.classes import CLASS, KEPT, class_table
 from cohortveil.deid.release import Release
 
 HEAVIEST = 10.0

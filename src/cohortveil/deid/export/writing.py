@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import narwhals as nw
 import polars as pl
 
 from cohortveil.data import engine
@@ -14,7 +13,6 @@ from cohortveil.data.field import Field
 from cohortveil.data.recognize.identifiers import refuse_identifiers
 from cohortveil.data.spelling import as_inert_text
 from cohortveil.deid.classes import CLASS
-from cohortveil.deid.criteria.linked import KEPT
 from cohortveil.deid.export.dictionary import added_columns
 from cohortveil.deid.export.reweighting import class_weights
 from cohortveil.deid.recode.keys import check_key_is_outside, read_key, with_pseudonyms
@@ -35,14 +33,16 @@ class FinalRows:
     def of(cls, release: Release) -> "FinalRows":
         """Shuffle the rows, and count them again."""
         refuse_identifiers(release.released)
-        rows = release.marked.filter(nw.col(KEPT))
+        rows = release.kept_rows
         pseudonym, weight = added_columns(release)
         if weight:
             rows = engine.left_join(rows, class_weights(release, weight), CLASS)
         if pseudonym:
             key = read_key(release.strategy.key_file)
             rows = with_pseudonyms(replace(release.cohort, frame=rows), key, pseudonym)
-        rows = engine.shuffled(rows.drop(CLASS, KEPT))
+        rows = engine.shuffled(
+            rows.select(filter(None, (pseudonym, *release.cohort.frame.columns, weight)))
+        )
         if not release.requirement.is_met(replace(release.cohort, frame=rows)):
             raise InputError("The final rows break the strategy's criteria, so none is released.")
         return cls(release, rows.select(filter(None, (pseudonym, *release.cohort.fields, weight))))

@@ -1,6 +1,6 @@
 """The labels that a strategy gives a column: its level, Safe Harbor's pooling, rare grouping."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,12 +8,12 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from cohortveil.arrays import FloatArray, IntArray
+from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.data.cohort import PATIENT, Cohort
-from cohortveil.data.engine import Frame, by_code, fetched, figures, mapped
+from cohortveil.data.engine import RECORDS, Frame, by_code, counted, fetched, figures, mapped
 from cohortveil.data.levels import generalize
 from cohortveil.data.parse.values import in_natural_order, positions
-from cohortveil.data.schema import Level
+from cohortveil.data.schema import HIDDEN, Level
 from cohortveil.data.spelling import OTHER_LABEL
 from cohortveil.deid.classes import SIZE, counts_patients, group_sizes
 from cohortveil.deid.recode.safe_harbor import pooled_years, safe_level
@@ -37,6 +37,8 @@ class Step:
     """A number for each source value's label."""
     costs: FloatArray
     """For each source value, the share of the column's other possible values under its label."""
+    leaves_few: bool = False
+    """Whether Other is itself too rare, so that its records must be suppressed."""
 
 
 @dataclass(frozen=True)
@@ -48,13 +50,13 @@ class Recoded:
     """A column has several steps, finest first, only after a local search."""
     optimal: bool | None = None
 
-    def costs(self, name: str) -> FloatArray:
-        """The cost of each label. One that two levels share counts as the coarser."""
+    def by_label(self, name: str, figure: Callable[[Step], FloatArray]) -> FloatArray:
+        """From a figure for each source value. A label of two levels counts as the coarser."""
         values = self.cohort.fields[name].values
         costs = np.zeros(len(values))
         for step in self.steps[name]:
             used = step.labels.is_in(values.implode(), nulls_equal=True)
-            costs[positions(step.labels.filter(used), values)] = step.costs[used.to_numpy()]
+            costs[positions(step.labels.filter(used), values)] = figure(step)[used.to_numpy()]
         return costs
 
 
@@ -71,8 +73,9 @@ class Recoder:
         labels = generalized = generalize(field, level)
         if self.strategy.safe_harbor:
             labels = pooled_years(self.source, name, labels)
-        if name in self.strategy.group_rare:
-            labels = self._grouped(name, labels, self.strategy.group_rare[name])
+        leaves_few = False
+        if name in self.strategy.group_rare and level != HIDDEN:
+            labels, leaves_few = self._grouped(name, labels, self.strategy.group_rare[name])
         # A hierarchy file also lists values that no record has. They count toward the loss.
         domain = labels
         if absent := field.hierarchy and {row[0] for row in field.hierarchy} - set(field.values):
@@ -81,7 +84,28 @@ class Recoder:
         numbers = label_numbers(domain)
         codes = numbers[: len(labels)]
         costs = (np.bincount(numbers)[codes] - 1) / max(len(domain) - 1, 1)
-        return Step(level, generalized, labels, codes, costs)
+        return Step(level, generalized, labels, codes, costs, leaves_few)
+
+    def bits(self, name: str, step: Step) -> FloatArray:
+        """What each source value's label tells: the rarer the label, the more."""
+        records = self._tallies[name]
+        under_label = np.bincount(step.codes, records)[step.codes]
+        return np.log2(self.records / np.maximum(under_label, 1), dtype=np.float64)
+
+    @cached_property
+    def records(self) -> int:
+        return len(self.source)
+
+    @cached_property
+    def _tallies(self) -> dict[str, FloatArray]:
+        """How many records have each value of each quasi-identifier."""
+        names = self.source.named("quasi")
+        return {
+            name: np.bincount(
+                it["cell"].cast(pl.Int64), it["records"], len(self.source.fields[name].values)
+            ).astype(float)
+            for name, it in counted(self.source.frame, names).items()
+        }
 
     @cached_property
     def fixed_steps(self) -> dict[str, Step]:
@@ -107,8 +131,12 @@ class Recoder:
         cohort = replace(cohort, fields={**cohort.fields, **fields})
         return Recoded(cohort, {name: (step,) for name, step in steps.items()})
 
-    def _grouped(self, name: str, labels: pl.Series, least: int) -> pl.Series:
-        """Rare labels become Other. If Other is then rare itself, it takes the next rarest too."""
+    def _grouped(self, name: str, labels: pl.Series, least: int) -> tuple[pl.Series, bool]:
+        """Rare labels become Other, and whether its records must then be suppressed.
+
+        If Other is rare itself, it takes the next rarest label too, or else its few records go:
+        whichever loses fewer cells.
+        """
         per_patient = counts_patients(self.source, self.unit)
         values = in_natural_order(labels, self.source.fields[name].column.type)
         codes = positions(labels, values)
@@ -118,12 +146,17 @@ class Recoder:
         grouped = values.eq_missing(OTHER_LABEL).to_numpy(writable=True)
         rare = sizes.filter(pl.col(SIZE) < least)[_CODE].to_numpy()
         if not len(rare):
-            return labels
+            return labels, False
         grouped[rare] = True
-        others = [code for code in sizes[_CODE] if not grouped[code]]
-        if others and _size(frame, pl.Series(grouped), per_patient) < least:
-            grouped[others[0]] = True
-        return labels.set(pl.Series(grouped).gather(codes), OTHER_LABEL)
+        is_grouped = pl.Series(grouped[sizes[_CODE]])
+        few, others = int(sizes.filter(is_grouped)[RECORDS].sum()), sizes.filter(~is_grouped)
+        leaves_few = others.height > 0 and size_of(frame, _CODE, grouped, per_patient) < least
+        if leaves_few and (
+            few * len(self.source.fields) >= others[RECORDS][0]
+            or few > self.strategy.suppression_limit * self.records
+        ):
+            grouped[others[_CODE][0]], leaves_few = True, False
+        return labels.set(pl.Series(grouped).gather(codes), OTHER_LABEL), leaves_few
 
 
 def label_numbers(labels: pl.Series) -> IntArray:
@@ -134,8 +167,9 @@ def label_numbers(labels: pl.Series) -> IntArray:
     )
 
 
-def _size(frame: Frame, chosen: pl.Series, per_patient: bool) -> int:
-    frame = mapped(frame, {"__chosen": by_code(_CODE, chosen)}).filter(nw.col("__chosen"))
+def size_of(frame: Frame, name: str, codes: BoolArray, per_patient: bool) -> int:
+    """How many patients, or records, have one of the marked codes."""
+    frame = frame.filter(nw.col(name).is_in(np.flatnonzero(codes).tolist()))
     return figures(frame, nw.col(PATIENT).n_unique() if per_patient else nw.len())[0]
 
 

@@ -16,7 +16,6 @@ from cohortveil.data.cohort import PATIENT, Cohort
 from cohortveil.data.engine import fetched, join, left_join, scrambled
 from cohortveil.data.schema import Source
 from cohortveil.deid.classes import CLASS, SIZE, class_table, classified, group_sizes
-from cohortveil.deid.criteria.linked import KEPT
 from cohortveil.deid.release import Release
 from cohortveil.deid.risk.outside import OUTSIDE, RELEASED, covering_labels, load_outside
 from cohortveil.deid.risk.rows import rows
@@ -38,7 +37,7 @@ def linkage_measures(
     else:
         outside = _simulated(cohort, settings)
     targets = outside.table.with_row_index(_TARGET).cast({_TARGET: pl.Int64})
-    kept = release.marked.filter(nw.col(KEPT))
+    kept = release.kept_rows
     sizes = fetched(group_sizes(kept, CLASS, cohort.patient_column is not None)).select(CLASS, SIZE)
     classes = fetched(class_table(kept, tuple(outside.fields))).sort(CLASS)
     candidates = _scored(release, outside, classes, settings.linkage_errors).join(sizes, CLASS)

@@ -10,11 +10,11 @@ import narwhals as nw
 from cohortveil.data.cohort import PATIENT, Cohort
 from cohortveil.data.engine import Frame, count, figures, tallied
 from cohortveil.data.schema import Source
+from cohortveil.deid.applying import apply_strategy
 from cohortveil.deid.classes import CLASS, Sizes, classified, singled_out
-from cohortveil.deid.criteria.linked import KEPT
 from cohortveil.deid.loss import discernibility
 from cohortveil.deid.recode.recoder import check_names
-from cohortveil.deid.release import Release, apply_strategy
+from cohortveil.deid.release import Release
 from cohortveil.deid.risk.harbor import safe_harbor_measures
 from cohortveil.deid.risk.histories import history_measures, with_unique_history
 from cohortveil.deid.risk.outside import load_outside
@@ -58,8 +58,8 @@ def measure_release(
     for columns in settings.quasi_sets:
         check_names(columns, "quasi_sets", cohort.fields, "a quasi, sensitive or feature column")
     source = source or Source()
-    frame = release.marked.filter(nw.col(KEPT)) if release.suppressed_records else release.marked
-    per_patient, quasi = release.requirement.per_patient, cohort.named("quasi")
+    frame = release.requirement.as_known(release.kept_rows)
+    per_patient, quasi = release.requirement.per_patient, release.known_columns
     sizes = Sizes.of(frame, per_patient)
     singling, lone_records = _singling_out(release, frame, sizes)
     patients, linked = singling.patients, release.strategy.link_records
@@ -75,15 +75,15 @@ def measure_release(
         *rows({"patients": patients, "singled_out_by_quasi": singling.alone_in_class}),
         *rows(
             {"singled_out_patients": singling.singled_out, "singled_out_records": lone_records},
-            columns=list(cohort.fields),
+            columns=list(release.cohort.fields),
         ),
         *_population_measures(release, frame, sizes, patients, settings, source),
         *curve_measures(sizes),
     ]
     # These are generators, each with its own passes over the records, so threads can share them.
     passes = [
-        driver_measures(release.released, sizes, per_patient),
-        sensitive_measures(release, frame, sizes),
+        driver_measures(release.released, quasi, sizes, per_patient),
+        sensitive_measures(release),
         safe_harbor_measures(release),
         *(quasi_set_measures(release, columns) for columns in dict.fromkeys(settings.quasi_sets)),
     ]
@@ -96,7 +96,7 @@ def measure_release(
     if settings.linkage:
         from cohortveil.deid.risk.linkage import linkage_measures
 
-        measures += linkage_measures(cohort, release, settings, source)
+        measures += linkage_measures(cohort.only(release.cohort.fields), release, settings, source)
     return Findings(
         tuple(replace(measure, unit=unit) for measure in measures),
         (verdict(singling, settings.risk_threshold),),
@@ -117,7 +117,7 @@ def _singling_out(release: Release, frame: Frame, sizes: Sizes) -> tuple[Singlin
             for records in (every_column, frame)
         )
     singling = SinglingOut(
-        quasi=cohort.named("quasi"),
+        quasi=release.known_columns,
         columns=len(cohort.fields),
         patients=figures(frame, nw.col(PATIENT).n_unique())[0],
         smallest_class=sizes.smallest,
@@ -159,7 +159,7 @@ def _population_measures(
     in_population, people = sizes, settings.population_size
     if settings.population:
         population = load_outside(settings.population, release.cohort, source)
-        in_population = population_sizes(release, frame, population)
+        in_population = population_sizes(release, frame, population) or sizes
         people = people or max(population.patient_count, patients)
     has_population = settings.population is not None
     yield from journalist_measures(in_population, settings.risk_threshold, has_population)

@@ -14,14 +14,17 @@ from cohortveil.errors import InputError
 from cohortveil.findings import Measure
 
 
-def population_sizes(release: Release, frame: Frame, population: Cohort) -> Sizes:
+def population_sizes(release: Release, frame: Frame, population: Cohort) -> Sizes | None:
     """The released classes, each with its size in the population.
 
-    A class is never taken to be smaller there than in the release.
+    A class is never taken to be smaller there than in the release. None if the classes rest
+    on a column that is not a declared quasi-identifier, and that the population lacks.
     """
-    names = release.cohort.named("quasi")
-    for name in set(names) - population.fields.keys():
-        raise InputError(f"The population table lacks the quasi-identifier '{name}'.")
+    names = release.known_columns
+    if absent := set(names) - population.fields.keys():
+        for name in absent & set(release.plan.source.named("quasi")):
+            raise InputError(f"The population table lacks the quasi-identifier '{name}'.")
+        return None
     classes = fetched(class_table(frame, names))
     people = population.table.select(*map(population.table.get_column, (*names, PATIENT))).unique()
     for known, name in enumerate(names, start=1):

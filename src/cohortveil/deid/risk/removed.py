@@ -7,8 +7,7 @@ import narwhals as nw
 
 from cohortveil.data.cohort import LABEL, PATIENT
 from cohortveil.data.engine import RECORDS, fetched
-from cohortveil.deid.classes import SIZE, group_sizes
-from cohortveil.deid.criteria.linked import KEPT
+from cohortveil.deid.classes import KEPT, SIZE, group_sizes
 from cohortveil.deid.release import Release
 from cohortveil.deid.risk.rows import rows
 from cohortveil.findings import SMALLEST_NAMED_GROUP, Measure

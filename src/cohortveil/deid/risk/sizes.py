@@ -46,19 +46,21 @@ def curve_measures(sizes: Sizes) -> Iterator[Measure]:
 
 def quasi_set_measures(release: Release, columns: Sequence[str]) -> Iterator[Measure]:
     """The release as someone sees it who knows these columns, and what k on them would cost."""
-    per_patient = release.requirement.per_patient
-    sizes = Sizes.of(classified(release.released, columns), per_patient)
+    per_patient, shown = release.requirement.per_patient, release.cohort.fields
+    known = [name for name in columns if name in shown]
+    sizes = Sizes.of(classified(release.released, known), per_patient)
     yield from size_measures(sizes, columns, "quasi_set")
     if release.suppressed_records:
-        sizes = Sizes.of(classified(release.cohort, columns), per_patient)
+        sizes = Sizes.of(classified(release.cohort, known), per_patient)
     k = release.strategy.k if release.strategy.k > 1 else _USUAL_K
     rate = {"suppression_rate": sizes.share(sizes.sizes < k)}
     yield from rows(rate, "quasi_set", columns=list(columns), k=k)
 
 
-def driver_measures(cohort: Cohort, sizes: Sizes, per_patient: bool) -> Iterator[Measure]:
+def driver_measures(
+    cohort: Cohort, quasi: Sequence[str], sizes: Sizes, per_patient: bool
+) -> Iterator[Measure]:
     """How far the average risk would fall if each quasi-identifier in turn were hidden."""
-    quasi = cohort.named("quasi")
     for name in quasi:
         without = sizes
         if len(cohort.fields[name].values) > 1:

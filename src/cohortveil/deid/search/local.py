@@ -37,7 +37,7 @@ FALLING_SLACKS = np.linspace(0.3, -0.05, 25).clip(0)
 def locally_recoded(
     recoder: Recoder, steps: Mapping[str, Sequence[Step]], requirement: Requirement, budget: int
 ) -> Recoded:
-    ladders = [Ladder.of(name, _nested(steps[name])) for name in steps]
+    ladders = [Ladder.of(recoder, name, _nested(steps[name])) for name in steps]
     ladders.sort(key=lambda ladder: ladder.codes.shape[1])
     fixed = recoder.fixed_steps
     others = recoder.at({name: step for name, step in fixed.items() if name not in steps})
@@ -47,7 +47,7 @@ def locally_recoded(
     search = _LocalSearch(ladders, tuples, weights, k)
     search.reach_k(budget)
     search.trade(time.monotonic() + recoder.strategy.time_limit)
-    if requirement.protections:
+    if requirement.protections or requirement.secrets:
         search.protect(requirement, budget)
     cohort = search.applied(others.cohort)
     return Recoded(cohort, {**others.steps, **{each.name: each.steps for each in ladders}})

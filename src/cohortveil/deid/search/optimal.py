@@ -19,7 +19,7 @@ import numpy as np
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.deid.criteria.distribution import ClassCounts
 from cohortveil.deid.criteria.requirement import Protection
-from cohortveil.deid.loss import Scores, discernibility, loss
+from cohortveil.deid.loss import Scores, discernibility
 from cohortveil.deid.search.refinement import ROW, TupleRows, refine, suppression_costs
 from cohortveil.deid.search.space import Ladder, Tuples
 from cohortveil.deid.strategy import Objective
@@ -37,7 +37,8 @@ class Goal:
     budget: int
     """The most records that may be suppressed."""
     objective: Objective
-    weights: FloatArray
+    loss: Callable[[FloatArray], float]
+    """From the mean cost of each column, and rising with each."""
     deadline: float
     """On the `time.monotonic` clock."""
     protections: tuple[Protection, ...] = ()
@@ -192,12 +193,12 @@ class GlobalSearch:
         return self._rank(levels, Scores(suppressed, self._loss(costs), least))
 
     def _loss(self, costs: FloatArray) -> float:
-        return loss(costs / self._records, self._goal.weights)
+        return self._goal.loss(costs / self._records)
 
     def _rank(self, levels: Levels, scores: Scores) -> tuple[float, ...]:
         """The other score and then the levels break ties, alike on every machine and thread."""
         both = (round(scores.loss, 12), scores.discernibility)
-        return (*(both if self._goal.objective == "loss" else both[::-1]), *levels)
+        return (*(both[::-1] if self._goal.objective == "discernibility" else both), *levels)
 
     def _judge(self, node: _Node) -> None:
         scores = self._goal.trial(node.levels) if self._goal.trial else self._scores(node)
@@ -216,7 +217,7 @@ class GlobalSearch:
                 counts = ClassCounts.summing(
                     classes, values[node.rows["tuple"]], node.rows["length"]
                 )
-                holds &= protection.holds(counts, counts.value_counts)
+                holds &= protection.holds_by_record(counts)
             added = self._suppression_costs(node.levels, node.rows[~holds[classes]])
             node, lengths = replace(node, costs=node.costs + added), lengths[holds]
         suppressed = self._records - int(lengths.sum())

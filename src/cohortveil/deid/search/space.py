@@ -37,18 +37,26 @@ class Ladder:
     """By level and atom, the cost of the label."""
 
     @classmethod
-    def of(cls, name: str, steps: Sequence[Step]) -> "Ladder":
+    def of(cls, recoder: Recoder, name: str, steps: Sequence[Step]) -> "Ladder":
         codes = np.stack([step.codes for step in steps])
         atoms = np.zeros(codes.shape[1], np.int64)
         for level in codes[::-1]:
             key = atoms * len(level) + level
             _, first, atoms = np.unique(key, return_index=True, return_inverse=True)
         costs = np.stack([step.costs[first] for step in steps])
+        if recoder.strategy.objective == "entropy":
+            bits = np.stack([recoder.bits(name, step)[first] for step in steps])
+            costs = 1 - bits / most_bits(recoder)
         return cls(name, tuple(steps), atoms, np.ascontiguousarray(codes[:, first]), costs)
 
     @property
     def nests(self) -> bool:
         return all(merges(finer, coarser) for finer, coarser in pairwise(self.steps))
+
+
+def most_bits(recoder: Recoder) -> float:
+    """What a label of one record would tell. Costs are shares of this, so that hiding costs 1."""
+    return float(np.log2(max(recoder.records, 2)))
 
 
 def merges(finer: Step, coarser: Step) -> bool:

@@ -1,0 +1,96 @@
+"""Classes in which everyone has the same sensitive value, so that knowing the class tells it.
+
+This is l-diversity's homogeneity attack (Machanavajjhala et al., 2007) on one side only: a class
+in which all survived gives away nothing that needs protecting.
+"""
+
+from dataclasses import dataclass
+
+import narwhals as nw
+import numpy as np
+import polars as pl
+
+from cohortveil.arrays import BoolArray, IntArray
+from cohortveil.data.cohort import PATIENT, Cohort
+from cohortveil.data.engine import RECORDS, Frame, by_code, fetched, left_join, mapped, tallied
+from cohortveil.data.field import Field
+from cohortveil.data.levels import single_codes
+from cohortveil.data.parse.values import Conventions, canonical
+from cohortveil.data.spelling import among
+from cohortveil.deid.classes import CLASS, SIZE, group_sizes
+
+_ITEM, _HOLDERS = "__item", "__holders"
+_BLANK = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Secret:
+    """A sensitive column as items: its values, or the codes in its cells. Item 0 is a blank."""
+
+    column: str
+    items: pl.DataFrame
+    """The items of each code of the column."""
+    harmless: BoolArray
+    is_mostly_blank: bool
+    usual: str | None
+    """The value that is taken as harmless because most patients have it."""
+
+    @classmethod
+    def of(cls, cohort: Cohort, name: str, source: Field, labels: pl.Series | None) -> "Secret":
+        """`labels` has the released label of each value of `source`, if the column was recoded."""
+        owners, singles = single_codes(cohort.fields[name])
+        values = singles.values.set(pl.Series(singles.blanks), None)
+        numbers = values.rank("dense").fill_null(_BLANK).cast(pl.Int32)
+        items = pl.DataFrame({name: pl.Series(owners, dtype=pl.Int32), _ITEM: numbers})
+        values = pl.concat(
+            [pl.Series([None], dtype=pl.String), values.drop_nulls().unique().sort()]
+        )
+        holders = fetched(group_sizes(_itemized(cohort.frame, name, items), _ITEM, True))
+        top = holders.filter(pl.col(SIZE) == pl.col(SIZE).max())
+        is_usual = top.height == 1 and 2 * top[SIZE][0] > cohort.patient_count
+        usual = top[_ITEM][0] if is_usual else None
+        if source.column.harmless is not None:
+            harmless = _declared_harmless(values, source, labels)
+            return cls(name, items, harmless, usual == _BLANK, None)
+        harmless = np.arange(len(values)) == usual
+        return cls(name, items, harmless, usual == _BLANK, values[usual] if usual else None)
+
+    def disclosing(self, frame: Frame) -> IntArray:
+        """The classes in which each patient who has a value has the same one, and not harmless.
+
+        A blank hides nothing, unless most patients have one, as where only a yes is recorded. Then
+        it takes more than half of the class to give a value away.
+        """
+        frame = _itemized(frame.select(CLASS, PATIENT, self.column), self.column, self.items)
+        held = tallied(frame, CLASS, _ITEM, PATIENT).drop(RECORDS)
+        known = (
+            held.filter(nw.col(_ITEM) != _BLANK) if (self.items[_ITEM] == _BLANK).any() else held
+        )
+        harmless = np.flatnonzero(self.harmless).tolist()
+        telling = known.filter(~nw.col(_ITEM).is_in(harmless)) if harmless else known
+        holders = tallied(telling, CLASS, _ITEM).rename({RECORDS: _HOLDERS})
+        found = left_join(holders, group_sizes(known, CLASS, True), CLASS)
+        found = found.filter(nw.col(_HOLDERS) == nw.col(SIZE)).select(CLASS, _HOLDERS)
+        if self.is_mostly_blank:
+            found = left_join(found, group_sizes(held, CLASS, True), CLASS)
+            found = found.filter(nw.col(_HOLDERS) * 2 > nw.col(SIZE))
+        return np.unique(fetched(found.select(CLASS))[CLASS].to_numpy())
+
+
+def _itemized(frame: Frame, name: str, items: pl.DataFrame) -> Frame:
+    """Add `_ITEM`. A record with several codes is repeated for each."""
+    if items[name].is_unique().all():
+        return mapped(frame, {_ITEM: by_code(name, items[_ITEM])})
+    return left_join(frame, items, name)
+
+
+def _declared_harmless(values: pl.Series, source: Field, labels: pl.Series | None) -> BoolArray:
+    """A coarser label is harmless if it is listed, or if all the values under it are."""
+    listed = pl.Series(source.column.harmless, dtype=pl.String)
+    spelled = canonical(listed, source.column.type, Conventions(".")).drop_nulls()
+    choices = (*listed, *spelled)
+    harmless = among(values, choices)
+    if labels is not None and not source.column.separator:
+        telling = labels.filter(~among(source.values, choices) & ~pl.Series(source.blanks))
+        harmless = ~values.is_in(telling.implode()).fill_null(False) | harmless
+    return harmless.to_numpy()
