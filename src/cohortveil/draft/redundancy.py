@@ -9,8 +9,11 @@ from cohortveil.draft.profiles import Profile
 from cohortveil.draft.proposals import Proposal
 from cohortveil.draft.table import Table
 
-_NO = r"(?i)^(?:0|0\.0|no?|false|none|무|아니[오요])$"
-"""A rare flag stays however rare, or its eleventh patient would decide on a model's inputs."""
+_NO = r"(?i)^(?:no?|false|무|아니[오요])$"
+"""A flag stays however rare, or its eleventh patient would decide on a model's inputs.
+
+Not so beside 0, which also fills the blanks of free text.
+"""
 
 
 def without_redundant(

@@ -150,7 +150,10 @@ class RowIndex:
         for row in np.flatnonzero(suspect).tolist():
             apart = [line.split(self.byte.encode()) for line in self._bytes(row).split(b"\n")]
             filled = [sum(bool(cell.strip(b' "')) for cell in cells) for cells in apart]
-            if {*map(len, apart)} == {self.widths[row]} and 2 * min(filled) > self.widths[row]:
+            is_full = {*map(len, apart)} == {len(apart[0])} and 2 * min(filled) > len(apart[0])
+            # Prose may have a narrow table's few commas, but hardly also start as its ids do.
+            starts = {re.sub(rb"[0-9]+", b"0", cells[0].strip(b'"')) for cells in apart}
+            if is_full and (len(apart[0]) > 4 or len(starts) == 1):
                 raise InputError(
                     f"A quote on line {self.lines[row]} of {self.origin} makes one cell of "
                     f"{lines[row]} lines that each look like a record. Remove the stray quote."

@@ -71,7 +71,7 @@ def _unknown_categories(model: Model, field: Field, counts: IntArray) -> Iterato
     is_other_kind = records > 1 and not ours & theirs
     if is_common or is_foreign or is_other_kind:
         problem = f"has an unknown category in {unknown.sum():,} of {records:,} records"
-        is_stark = records >= _TELLING_RECORDS and not known.any() and 4 * commonest > records
+        is_stark = records >= _TELLING_RECORDS and not known.any() and 4 * commonest >= records
         is_telling = is_stark or (records >= 3 * _TELLING_RECORDS and (is_common or is_foreign))
         yield Mismatch(field.name, problem, bool(is_telling or is_other_kind))
 
