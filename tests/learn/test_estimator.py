@@ -15,6 +15,7 @@ from cohortveil.learn.estimator import PrivateClassifier
 from tests.learn.tables import records
 
 TABLE = records(4000)
+ABOUT_4000 = pytest.approx(4000, rel=0.2)  # the count is noisy, and the records are 6,000
 X, Y = TABLE.drop("died"), TABLE["died"].to_numpy()
 
 
@@ -36,7 +37,7 @@ def test_the_patient_column_is_the_unit_and_never_an_input():
         0.5, patient="patient", columns={"code": {"type": "icd10"}}, classes=("alive", "died")
     )
     estimator.fit(X, np.where(Y, "died", "alive"))
-    assert (estimator.guarantee_.units, estimator.guarantee_.unit) == (4000, "patient")
+    assert (estimator.guarantee_.units, estimator.guarantee_.unit) == (ABOUT_4000, "patient")
     assert estimator.guarantee_.epsilon <= 0.5
     assert [column.type for column in estimator.model_.columns.values()] == [
         "number", "number", "category", "icd10",
@@ -57,7 +58,7 @@ def test_arrays_with_groups():
     array = X["age", "lab"].to_numpy()
     estimator = PrivateClassifier(settings={"epochs": 130}).fit(array, Y, groups=X["patient"])
     assert (estimator.guarantee_.units, estimator.guarantee_.mechanism("dp-sgd").steps) == (
-        4000,
+        ABOUT_4000,
         130,
     )
     assert estimator.predict_proba(array).sum(axis=1) == pytest.approx(1)
