@@ -22,6 +22,7 @@ from cohortveil.jobs.execution.cost import measure_costs
 from cohortveil.jobs.execution.provenance import provenance
 from cohortveil.jobs.execution.workers import Progress, Workers, unwatched
 from cohortveil.output import Writer, check_destination, publish
+from cohortveil.report.page import render_recipient
 from cohortveil.report.words.english import worded, worded_notes
 from cohortveil.results import Results
 from cohortveil.settings import Engine, TableFormat
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 PathText = str | PathLike[str]
 
 _REPORT_FILES = ("results.json", "report.html")
+_RECIPIENT_PAGE = "recipient.html"
 _PRODUCTS = {
     "deidentify": tuple(f"released.{format}" for format in get_args(TableFormat)),
     "train": ("model.safetensors", "model.onnx"),
@@ -224,6 +226,7 @@ def _carry_out(
     private: bool = False,
 ) -> Results:
     folder, products = _folder(out), _PRODUCTS.get(command, ())
+    products += (_RECIPIENT_PAGE,) if products else ()
     inputs = (*study_inputs(study, data), *also_read)
     if folder is not None:
         check_destination(folder, (*_REPORT_FILES, *products), inputs)
@@ -231,21 +234,26 @@ def _carry_out(
     job = read_input(study, data, workers, engine, private)
     output = work(job)
     findings = worded(Findings.merged([output.findings, measure_costs(job.meter.costs)]))
+    pages = [_RECIPIENT_PAGE] if output.writers and output.table else []
     notes = (
         provenance(command, job)
         | worded_notes(dict(output.notes))
-        | {"files": list(output.writers)}
+        | {"files": [*output.writers, *pages]}
     )
-    results = Results(notes, findings.verdicts, findings.measures, output.model, output.table)
+    results = Results(
+        notes, findings.verdicts, findings.measures, findings.decisions, output.model, output.table
+    )
     if folder is not None:
-        report: dict[str, Writer] = {
-            "results.json": lambda file: file.write(results.to_json().encode()),
-            "report.html": lambda file: file.write(results.to_html().encode()),
-        }
+        report = {"results.json": _text(results.to_json()), "report.html": _text(results.to_html())}
+        handout = {name: _text(render_recipient(results.document)) for name in pages}
         _refuse_other_products(folder, command)  # one may have come while this job ran
         with _telling_of_changes([folder / name for name in (*_REPORT_FILES, *products)]):
-            publish(folder, report | dict(output.writers), inputs, outdated=products)
+            publish(folder, report | dict(output.writers) | handout, inputs, outdated=products)
     return results
+
+
+def _text(content: str) -> Writer:
+    return lambda file: file.write(content.encode())
 
 
 def _refuse_other_products(folder: Path, command: str) -> None:

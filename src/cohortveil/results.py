@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cohortveil.errors import InputError
-from cohortveil.findings import Measure, Verdict
+from cohortveil.findings import Decision, Measure, Verdict
 from cohortveil.formats import Json
 from cohortveil.formats.results import StoredMeasure, StoredResults
 from cohortveil.report.document import Document
@@ -26,11 +26,12 @@ _COLUMNS = tuple(StoredMeasure.model_fields)
 
 @dataclass(frozen=True, repr=False)
 class Results:
-    """Verdicts, measures and provenance. These three hold no patient's values."""
+    """Provenance, verdicts, measures and decisions. These four hold no patient's values."""
 
     provenance: Mapping[str, Any]
     verdicts: tuple[Verdict, ...]
     measures: tuple[Measure, ...]
+    decisions: tuple[Decision, ...] = ()
     model: "Model | None" = field(default=None, compare=False)
     """The model that `train` made, unless a limit was exceeded."""
     _make_table: Callable[[], Any] | None = field(default=None, compare=False)
@@ -42,9 +43,11 @@ class Results:
 
     @property
     def exceeded(self) -> tuple[str, ...]:
-        """A sentence for each limit that was not met."""
+        """A sentence for each limit that was not met, and each reason for a hold that gates."""
         checks = self.select(analysis="limit")
-        return tuple(check.details["summary"] for check in checks if not check.details["met"])
+        unmet = [check.details["summary"] for check in checks if not check.details["met"]]
+        holds = (it for it in self.decisions if it.gates and it.decision == "hold")
+        return tuple(dict.fromkeys([*unmet, *(reason for it in holds for reason in it.reasons)]))
 
     def select(self, **wanted: Any) -> tuple[Measure, ...]:
         """The measures whose columns have these values."""
@@ -66,6 +69,7 @@ class Results:
         document = {
             "provenance": self.provenance,
             "verdicts": [vars(verdict) for verdict in self.verdicts],
+            "decisions": [vars(decision) for decision in self.decisions],
             "measures": [_row(measure) for measure in self.measures],
         }
         return json.dumps(
@@ -99,7 +103,9 @@ def load_results(path: str | PathLike[str]) -> Results:
 
     def build(document: Json) -> Results:
         verdicts = tuple(Verdict(**row) for row in document["verdicts"])
-        return Results(document["provenance"], verdicts, tuple(map(_measure, document["measures"])))
+        decisions = tuple(Decision(**row) for row in document["decisions"])
+        measures = tuple(map(_measure, document["measures"]))
+        return Results(document["provenance"], verdicts, measures, decisions)
 
     try:
         return StoredResults.opened(Path(path).read_bytes(), f"The results file {path}", build)

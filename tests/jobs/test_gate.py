@@ -3,8 +3,9 @@ from dataclasses import replace
 import pytest
 
 from cohortveil.findings import Findings, Measure, Verdict
-from cohortveil.jobs.choice import with_choice
-from cohortveil.jobs.gate import ModelProduct, TableProduct, gate
+from cohortveil.jobs.deciding.choice import with_choice
+from cohortveil.jobs.deciding.gate import gate
+from cohortveil.jobs.deciding.products import ModelProduct, TableProduct
 from cohortveil.report.words.english import worded
 from cohortveil.study.limits import Limits
 

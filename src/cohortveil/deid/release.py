@@ -1,6 +1,6 @@
 """What a strategy makes of a cohort."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -16,8 +16,10 @@ from cohortveil.deid.classes import KEPT, ORIGIN, Sizes, classified, kept_record
 from cohortveil.deid.criteria.disclosure import Secret
 from cohortveil.deid.criteria.requirement import Requirement
 from cohortveil.deid.loss import Scores, column_weights, discernibility, entropy_loss, loss
-from cohortveil.deid.recode.recoder import Recoded, Recoder, Step, size_of
+from cohortveil.deid.recode.recoder import RareValues, Recoded, Recoder, Step, size_of
 from cohortveil.deid.strategy import Strategy
+
+FEATURE_WEIGHT = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,11 @@ class Plan:
     """The released columns that restate quasi-identifiers, and which."""
     source: Cohort
     """Every declared column, as it was read."""
+
+    def weights(self, names: Sequence[str]) -> FloatArray:
+        """A feature that k covers counts less than a quasi-identifier, which it may only repeat."""
+        features = dict.fromkeys(self.source.named("feature"), FEATURE_WEIGHT)
+        return column_weights(names, features | self.recoder.strategy.weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,6 +130,17 @@ class Release:
         return {name: field.level for name, field in fields.items() if field.level is not None}
 
     @property
+    def local_columns(self) -> list[str]:
+        """The columns whose level differs from record to record."""
+        return [name for name, steps in self.recoded.steps.items() if len(steps) > 1]
+
+    @property
+    def rare(self) -> dict[str, RareValues]:
+        """What became of the rare values of each column that has some."""
+        steps = self.recoded.steps
+        return {name: how for name in steps if (how := steps[name][0].rare)}
+
+    @property
     def hides_all(self) -> bool:
         quasi = self.cohort.named("quasi")
         return bool(quasi) and all(self.cohort.fields[name].blanks.all() for name in quasi)
@@ -171,7 +189,7 @@ class Release:
 
     @property
     def _weights(self) -> FloatArray:
-        return column_weights(self.cohort.named("quasi"), self.strategy.weights)
+        return self.plan.weights(self.cohort.named("quasi"))
 
     def _summed(self, figure: Callable[[str, Step], FloatArray]) -> FloatArray:
         """For each quasi-identifier, a figure of its labels summed over the released records."""
@@ -187,7 +205,7 @@ def _is_common(plan: Plan, recoded: Recoded) -> nw.Expr:
     """False for the records of an Other that is too rare to release."""
     common, cohort = nw.lit(True), recoded.cohort
     for name, steps in recoded.steps.items():
-        if any(step.leaves_few for step in steps):
+        if any(step.rare == "suppressed" for step in steps):
             other = cohort.fields[name].values.eq_missing(OTHER_LABEL).to_numpy()
             size = size_of(cohort.frame, name, other, plan.requirement.per_patient)
             if 0 < size < plan.recoder.strategy.group_rare[name]:

@@ -1,4 +1,4 @@
-"""What an analysis found: rows of one tidy table, and verdicts."""
+"""What an analysis found: rows of one tidy table, verdicts and decisions."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from cohortveil.findings.metrics import METRICS
-from cohortveil.settings import Unit
+from cohortveil.settings import Audience, Unit
 
 SMALLEST_NAMED_GROUP = 11
 """No result names or describes a group of fewer patients than this."""
@@ -64,6 +64,39 @@ class Verdict:
         object.__setattr__(self, "facts", _plain(self.facts))
 
 
+@dataclass(frozen=True)
+class Decision:
+    """Whether one product may go to one audience."""
+
+    product: Literal["table", "model", "synthetic", "counts"]
+    strategy: str | None
+    model: str | None
+    audience: Audience
+    decision: Literal["release", "hold"]
+    gates: bool
+    """Whether a hold makes the command fail."""
+    facts: Mapping[str, Any]
+    """The `conditions`, each with `condition` and `met`, and the `remedies` that were tried."""
+    reasons: tuple[str, ...] = ()
+    """English sentences, which `report` fills in. A hold gives the unmet conditions alone."""
+    remedies: tuple[str, ...] = ()
+    """TOML for the end of the study file, under a comment that says what it does and costs."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "facts", _plain(self.facts))
+        for name in ("reasons", "remedies"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+
+    @property
+    def unmet(self) -> list[Mapping[str, Any]]:
+        return [it for it in self.facts["conditions"] if not it["met"]]
+
+    def with_remedy(self, remedy: Mapping[str, Any] | None) -> "Decision":
+        if self.decision == "release" or remedy is None:
+            return self
+        return replace(self, facts={**self.facts, "remedies": [*self.facts["remedies"], remedy]})
+
+
 def _plain(fact: Any) -> Any:
     """As JSON holds it."""
     if isinstance(fact, Mapping):
@@ -80,6 +113,7 @@ class Findings:
 
     measures: tuple[Measure, ...] = ()
     verdicts: tuple[Verdict, ...] = ()
+    decisions: tuple[Decision, ...] = ()
 
     @classmethod
     def merged(cls, parts: Iterable["Findings"]) -> "Findings":
@@ -87,10 +121,12 @@ class Findings:
         return cls(
             tuple(measure for part in parts for measure in part.measures),
             tuple(verdict for part in parts for verdict in part.verdicts),
+            tuple(decision for part in parts for decision in part.decisions),
         )
 
     def about(self, strategy: str | None, model: str | None = None) -> "Findings":
         return Findings(
             tuple(replace(row, strategy=strategy, model=model) for row in self.measures),
             tuple(replace(row, strategy=strategy, model=model) for row in self.verdicts),
+            self.decisions,
         )

@@ -11,16 +11,18 @@ _METRICS: dict[str, dict[Format, str]] = {
         "count": """records classes patients +released_records -suppressed_records +smallest_class
             -suppressed_patients -discernibility -singled_out_by_quasi -singled_out_patients
             -singled_out_records +distinct_l -homogeneous_classes +check targets -matches
-            -correct_matches false_matches -population_uniques_pitman -population_uniques_zayatz""",
+            -correct_matches false_matches -population_uniques_pitman -population_uniques_zayatz
+            +smallest_combination -regrouped_patients repeat_patients""",
         "percent": """-suppression_rate -prosecutor_average -prosecutor_highest -records_at_risk
             +coverage_k5 +coverage_k10 +coverage_k20 -journalist_highest -journalist_average
             -journalist_records_at_risk -marketer -cumulative_classes -cumulative_records
             -singled_out_share -risk_without -risk_added -population_uniques_pitman_share
             -population_uniques_zayatz_share""",
         "decimal": "-loss -t",
-        "brief": "+entropy_l -expected_correct",
+        "brief": "+entropy_l -expected_correct +bits",
         "signed": "standardized_difference",
     },
+    "disclosure": {"count": "-disclosed_patients -disclosing_classes"},
     "utility": {
         "decimal": "+auroc +auprc +accuracy +f1 -brier -log_loss -ece +net_benefit",
         "percent": "mean_risk prevalence reliability",

@@ -18,6 +18,18 @@ class StoredVerdict(Schema):
     summary: str
 
 
+class StoredDecision(Schema):
+    product: Literal["table", "model", "synthetic", "counts"]
+    strategy: str | None
+    model: str | None
+    audience: Literal["controlled", "public"]
+    decision: Literal["release", "hold"]
+    gates: bool
+    facts: Json
+    reasons: list[str]
+    remedies: list[str]
+
+
 class StoredMeasure(Schema):
     model_config = ConfigDict(extra="allow")  # whatever else a row needs
 
@@ -36,6 +48,7 @@ class StoredMeasure(Schema):
 class StoredResults(StoredFile):
     provenance: Json
     verdicts: list[StoredVerdict]
+    decisions: list[StoredDecision]
     measures: list[StoredMeasure]
 
     @staticmethod
@@ -43,4 +56,4 @@ class StoredResults(StoredFile):
         for verdict in document["verdicts"]:
             basis = "count" if verdict["analysis"] == "reidentification" else "attacks"
             verdict |= {"basis": basis, "reason": None, "facts": {}}
-        return document
+        return document | {"decisions": []}

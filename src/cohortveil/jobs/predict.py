@@ -19,7 +19,7 @@ from cohortveil.errors import InputError, InputWarning
 from cohortveil.learn.model import Model
 from cohortveil.learn.scoring import as_written, coded_records, risks_of
 from cohortveil.learn.scoring.mismatches import mismatches
-from cohortveil.report.terminal import skipped_rows, words_missing
+from cohortveil.report.words.reading import skipped_rows, words_missing
 
 RISK = "risk"
 

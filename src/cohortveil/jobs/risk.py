@@ -5,21 +5,30 @@ from collections.abc import Callable
 from cohortveil.deid.release import Release
 from cohortveil.deid.risk.measures import measure_source
 from cohortveil.findings import SOURCE, Findings
-from cohortveil.jobs.choice import with_choice
-from cohortveil.jobs.deidentify import measured_release, reusable_levels
+from cohortveil.jobs.deciding.choice import with_choice
+from cohortveil.jobs.deciding.gate import gate
+from cohortveil.jobs.deciding.products import TableProduct
+from cohortveil.jobs.deidentify import (
+    local_search_note,
+    measured_release,
+    reusable_levels,
+    with_table_remedies,
+)
 from cohortveil.jobs.execution.context import JobInput, JobOutput
-from cohortveil.jobs.gate import TableProduct, gate
 
 
 def assess_risk(job: JobInput) -> JobOutput:
-    tables, limits = measure_tables(job, lambda name, release: None), job.study.limits
+    (tables, last), policy = measure_tables(job, lambda name, release: None), job.study.policy
     products = list(map(TableProduct, job.study.all_strategies))
-    findings, _ = gate(products, tables.findings, limits)
-    return JobOutput(with_choice(products, findings, limits), tables.notes)
+    findings = with_table_remedies(job, last, gate(products, tables.findings, policy)[0])
+    notes = {**tables.notes, **local_search_note(job, last)}
+    return JobOutput(with_choice(products, findings, policy), notes)
 
 
-def measure_tables(job: JobInput, use: Callable[[str, Release], object]) -> JobOutput:
-    """Each release goes to `use`, so that only those which are needed stay in memory."""
+def measure_tables(
+    job: JobInput, use: Callable[[str, Release], object]
+) -> tuple[JobOutput, Release]:
+    """Each release goes to `use`, so that none but the last stays in memory without need."""
     study, reusable = job.study, dict[str, str]()
     with job.meter.stage("risk"):
         parts = [measure_source(job.cohort, study.risk, study.study.unit, study.data).about(SOURCE)]
@@ -30,4 +39,4 @@ def measure_tables(job: JobInput, use: Callable[[str, Release], object]) -> JobO
         reusable |= reusable_levels(name, release)
         use(name, release)
     job.workers.progress("De-identifying", done + 1, done + 1)
-    return JobOutput(Findings.merged(parts), {"reusable": reusable})
+    return JobOutput(Findings.merged(parts), {"reusable": reusable}), release

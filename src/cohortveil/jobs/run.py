@@ -14,12 +14,20 @@ from cohortveil.findings import Findings
 from cohortveil.jobs.assess.assessment import Assessment
 from cohortveil.jobs.assess.training_record import TrainingRecord, measure_training
 from cohortveil.jobs.assess.trial import Trial, derived_seed, probe
-from cohortveil.jobs.choice import with_choice
+from cohortveil.jobs.deciding.choice import with_choice
+from cohortveil.jobs.deciding.gate import gate
+from cohortveil.jobs.deciding.model_remedies import (
+    Remedy,
+    private_model,
+    released_model,
+    with_model_remedy,
+)
+from cohortveil.jobs.deciding.products import ModelProduct, Product, TableProduct
+from cohortveil.jobs.deidentify import with_table_remedies
 from cohortveil.jobs.execution.checkpoints import Checkpoints, FinishedRun, content_key
 from cohortveil.jobs.execution.context import JobInput, JobOutput
 from cohortveil.jobs.execution.cost import Meter
 from cohortveil.jobs.execution.provenance import shown_settings, versions
-from cohortveil.jobs.gate import ModelProduct, Product, TableProduct, gate
 from cohortveil.jobs.risk import measure_tables
 from cohortveil.learn.fit import fit
 from cohortveil.study.file import Study
@@ -49,17 +57,26 @@ def run_grid(job: JobInput, checkpoints: Checkpoints) -> JobOutput:
             for model in study.all_models
         )
 
-    tables = measure_tables(job, add_candidates)
+    tables, last = measure_tables(job, add_candidates)
     parts, notes = [tables.findings], dict(tables.notes)
     if candidates:
         baseline = min(candidates, key=lambda it: study.all_models[it.model].private)
         notes["baseline"] = {"strategy": baseline.strategy, "model": baseline.model}
         parts += _assess_candidates(job, _fit_candidates(job, candidates, checkpoints), baseline)
     protects = study.study.unit, bool(job.cohort.sensitive_inputs)
-    products: list[Product] = [*map(TableProduct, study.all_strategies)]
-    products += [ModelProduct(it.strategy, it.model, *protects) for it in candidates]
-    findings, _ = gate(products, Findings.merged(parts), study.limits)
-    return JobOutput(with_choice(products, findings, study.limits), notes)
+    models = [ModelProduct(it.strategy, it.model, *protects) for it in candidates]
+    products: list[Product] = [*map(TableProduct, study.all_strategies), *models]
+    findings = with_table_remedies(
+        job, last, gate(products, Findings.merged(parts), study.policy)[0]
+    )
+
+    def other_model() -> Remedy | None:
+        cohort = candidates[-1].cohort
+        members = halves(cohort.patient_count, 2, study.study.seed)[0][cohort.patients]
+        return released_model(study, models, findings) or private_model(study, cohort, members)
+
+    findings = with_model_remedy(job, findings, other_model)
+    return JobOutput(with_choice(products, findings, study.policy), notes)
 
 
 def _fit_candidates(

@@ -20,10 +20,12 @@ from cohortveil.jobs.assess.training_record import (
     measure_guarantee,
     measure_training,
 )
-from cohortveil.jobs.choice import with_usefulness
+from cohortveil.jobs.deciding.choice import with_usefulness
+from cohortveil.jobs.deciding.gate import check_limits, gate, is_unmet, limit_row
+from cohortveil.jobs.deciding.model_remedies import private_model, with_model_remedy
+from cohortveil.jobs.deciding.products import ModelProduct
 from cohortveil.jobs.execution.context import JobInput, JobOutput
 from cohortveil.jobs.execution.cost import Meter
-from cohortveil.jobs.gate import ModelProduct, gate, limit_row
 from cohortveil.learn.export.model_file import write_model
 from cohortveil.learn.export.onnx_file import check_exportable, write_onnx
 from cohortveil.learn.families.descent import guarantee_of
@@ -35,7 +37,7 @@ from cohortveil.output import Writer
 from cohortveil.privacy.guarantee import Guarantee
 from cohortveil.privacy.ledger import Account, BudgetExceeded, Ledger
 from cohortveil.settings import Unit
-from cohortveil.study.limits import Limits
+from cohortveil.study.limits import Limits, Policy
 
 
 def train_model(
@@ -54,7 +56,7 @@ def train_model(
     book = Ledger(ledger) if ledger else None
     account = book.read() if book else Account()
     plan = secret_plan(cohort.take(members), recipe, study.study.unit, account.delta)
-    guarantee = _with_conditions(guarantee_of(plan, cohort), cohort, limits) if plan else None
+    guarantee = _with_conditions(guarantee_of(plan, cohort), cohort, study.policy) if plan else None
     notes = {
         "strategy": strategy,
         "model": model,
@@ -62,27 +64,36 @@ def train_model(
         "guarantee": guarantee and StoredGuarantee.stored(guarantee.model_dump()),
         "inputs": list(cohort.inputs),
     }
+    fitted, findings = None, Findings()
     if guarantee:
-        settled = measure_guarantee(guarantee).about(strategy, model)
-        settled, passed = gate([product], settled, Limits(epsilon=limits.epsilon))
-        if not passed:
-            return JobOutput(_with_totals(settled, book), notes)
+        findings = measure_guarantee(guarantee).about(strategy, model)
+    early = check_limits(product, findings, Limits(epsilon=limits.epsilon)) if guarantee else ()
     try:
-        # A private model's budget is spent whatever becomes of it. A plain one counts if it leaves.
-        if book and guarantee:
-            book.enter(model, guarantee, limits.epsilon)
-        elif book:
-            account.with_entry(model, None, limits.epsilon)
-        fitted, findings = _fit_and_audit(job, cohort, members, recipe, plan)
-        findings = with_usefulness(product, findings.about(strategy, model))
-        findings, passed = gate([product], findings, limits)
-        if book and passed and not guarantee:
+        if not any(map(is_unmet, early)):
+            # A private model's budget is spent whatever becomes of it.
+            if book and guarantee:
+                book.enter(model, guarantee, limits.epsilon)
+            elif book:
+                account.with_entry(model, None, limits.epsilon)
+            fitted, findings = _fit_and_audit(job, cohort, members, recipe, plan)
+            findings = with_usefulness(product, findings.about(strategy, model))
+        policy = (
+            study.policy if fitted else replace(study.policy, limits=Limits(epsilon=limits.epsilon))
+        )
+        findings, passed = gate([product], findings, policy)
+        if book and passed and not guarantee:  # a plain one counts only if it leaves
             book.enter(model, None, limits.epsilon)
     except BudgetExceeded as refusal:
         check = refusal.value, False, {"reason": refusal.reason}
-        findings, passed = Findings((limit_row(product, refusal.key, refusal.limit, check),)), False
+        findings = Findings((limit_row(product, refusal.key, refusal.limit, check),))
+        findings, passed = gate([product], findings, replace(study.policy, limits=Limits()))
+    if fitted:
+        fits = partial(_fits_ledger, book, limits)
+        findings = with_model_remedy(
+            job, findings, partial(private_model, study, cohort, members, fits)
+        )
     findings = _with_totals(findings, book)
-    if not passed:
+    if not (passed and fitted):
         return JobOutput(findings, notes)
     fitted = replace(fitted, guarantee=guarantee)
     writers: dict[str, Writer] = {"model.safetensors": partial(write_model, fitted)}
@@ -96,9 +107,11 @@ def refit(recipe: Recipe, unit: Unit, cohort: Cohort, seed: int) -> Predict:
 
 
 def _with_conditions(
-    guarantee: Guarantee | None, cohort: Cohort, limits: Limits
+    guarantee: Guarantee | None, cohort: Cohort, policy: Policy
 ) -> Guarantee | None:
-    keys = Proof.of([guarantee], cohort, limits).open_limits(bool(cohort.sensitive_inputs))
+    keys = Proof.of([guarantee], cohort, policy.limits).open_limits(
+        bool(cohort.sensitive_inputs), bool(policy.audience)
+    )
     return guarantee.conditional(keys) if guarantee and keys else guarantee
 
 
@@ -121,6 +134,14 @@ def _fit_and_audit(
     references = target.references(partial(refit, recipe, unit))
     attacks = target.findings(references, model.guarantee, record.contents)
     return model, Findings.merged([attacks, measure_training([record])])
+
+
+def _fits_ledger(book: Ledger | None, limits: Limits, guarantee: Guarantee) -> bool:
+    try:
+        (book.read() if book else Account()).with_entry("remedy", guarantee, limits.epsilon)
+    except BudgetExceeded:
+        return False
+    return True
 
 
 def _secret_coins(count: int, chance: float) -> BoolArray:

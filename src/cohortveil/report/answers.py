@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from cohortveil.findings import SOURCE, Subject
 from cohortveil.report.document import Document, subject_name
-from cohortveil.report.words.formats import brief, count, counted, decimal, percent
+from cohortveil.report.words.formats import brief, counted, decimal, percent
+from cohortveil.report.words.reading import left_out
 
 _QUESTIONS = {
     "reidentification": "Can people be picked out of the table?",
+    "disclosure": "Does the table give away sensitive values?",
     "membership": "Does the model reveal who was in it?",
     "contents": "Can patients be read from the model's file?",
     "extraction": "Can the model be copied?",
@@ -29,11 +31,12 @@ class Answer:
 def answers(document: Document) -> Iterator[Answer]:
     strategy, model = document.focus
     for analysis, question in _QUESTIONS.items():
-        subject = (strategy, None if analysis == "reidentification" else model)
+        subject = (strategy, None if analysis in ("reidentification", "disclosure") else model)
         verdict = document.verdicts.about(subject).first(analysis=analysis)
         # These take room from the other questions only when they are bad news.
         if verdict and (
-            analysis not in ("attribute", "contents") or verdict["outcome"] == "exposed"
+            analysis not in ("attribute", "contents", "disclosure")
+            or verdict["outcome"] == "exposed"
         ):
             outcome = verdict["outcome"]
             aside = _elsewhere(document, analysis, subject)
@@ -66,8 +69,9 @@ def _cost(document: Document) -> Answer:
     if table:
         removed, lost = (table.value(metric=f"suppressed_{it}") for it in ("records", "patients"))
         headlines.append(f"{percent(table.value(metric='suppression_rate'))} of records")
+        loses = "would lose" if document.provenance.get("released") is False else "loses"
         sentences.append(
-            f"The table loses {counted(removed, 'record')}, and {counted(lost, 'patient')} "
+            f"The table {loses} {counted(removed, 'record')}, and {counted(lost, 'patient')} "
             f"altogether. Its quasi-identifiers lose {percent(table.value(metric='loss'))} "
             "of their detail."
         )
@@ -106,8 +110,7 @@ def scope(document: Document) -> str:
     size = document.provenance["input"]
     noun = "synthetic record" if document.provenance["synthetic"] else "record"
     sentences = [f"{counted(size['records'], noun)} of {counted(size['patients'], 'patient')}."]
-    if size["dropped_records"]:
-        sentences.append(f"{count(size['dropped_records'])} more had no patient or outcome.")
+    sentences += left_out(size)
     strategy, model = document.focus
     named = [
         f"{noun} ‘{name}’" for noun, name in (("strategy", strategy), ("model", model)) if name

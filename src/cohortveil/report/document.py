@@ -61,19 +61,18 @@ class Document:
     provenance: Mapping[str, Any]
     verdicts: Rows
     measures: Rows
+    decisions: Rows
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> "Document":
-        verdicts, measures = (Rows(tuple(stored[part])) for part in ("verdicts", "measures"))
+        parts = [Rows(tuple(stored[part])) for part in ("verdicts", "measures", "decisions")]
         provenance = stored["provenance"]
         if provenance["command"] == "train":
             # It takes only a strategy's levels, so that strategy's name would claim too much.
             unnamed = {"strategy": None}
-            verdicts, measures = (
-                Rows(tuple({**row, **unnamed} for row in it)) for it in (verdicts, measures)
-            )
+            parts = [Rows(tuple({**row, **unnamed} for row in it)) for it in parts]
             provenance = provenance | unnamed
-        return cls(provenance, verdicts, measures)
+        return cls(provenance, *parts)
 
     def of_analysis(self, analysis: str, **wanted: Any) -> Rows:
         return self.measures.where(analysis=analysis, **wanted)
@@ -91,6 +90,10 @@ class Document:
     @property
     def candidates(self) -> list[Subject]:
         return self.models or [(strategy, None) for strategy in self.strategies]
+
+    @cached_property
+    def audiences(self) -> list[str]:
+        return list(dict.fromkeys(row["audience"] for row in self.decisions))
 
     @cached_property
     def choice(self) -> Row | None:

@@ -9,11 +9,14 @@ import jinja2
 from cohortveil.report.answers import answers, scope
 from cohortveil.report.charts.catalogue import charts
 from cohortveil.report.charts.forest_plots import forests
+from cohortveil.report.decisions import cards
 from cohortveil.report.document import Document, subject_name
 from cohortveil.report.tables.models import model_tables
 from cohortveil.report.tables.pivot import Table, detail, figure, pivot, subject
-from cohortveil.report.tables.releases import release_tables
+from cohortveil.report.tables.releases import recipient_dictionary, release_tables
 from cohortveil.report.words import formats as wording
+from cohortveil.report.words.decisions import AUDIENCES
+from cohortveil.report.words.releases import local_search_sentence
 
 _TITLES = {
     "risk": "Re-identification risk",
@@ -24,7 +27,7 @@ _TITLES = {
 }
 
 
-def render(document: Document) -> str:
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("cohortveil.report"),
         autoescape=True,
@@ -32,12 +35,35 @@ def render(document: Document) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template("page.html").render(
-        title=_TITLES[document.provenance["command"]],
+    return environment.get_template(name)
+
+
+def render_recipient(document: Document) -> str:
+    """The page that travels with a product. It says nothing of the product's risks."""
+    provenance = document.provenance
+    audience = provenance["settings"].get("release", {}).get("audience")
+    return _template("recipient.html").render(
+        title="About this table",
+        synthetic=provenance["synthetic"],
+        created=provenance["created"][:10],
+        rows=wording.count(provenance["rows"]),
+        audience=AUDIENCES.get(audience),
+        dictionary=recipient_dictionary(document),
+    )
+
+
+def render(document: Document) -> str:
+    is_refused = document.provenance.get("released") is False
+    return _template("page.html").render(
+        title="Refused release" if is_refused else _TITLES[document.provenance["command"]],
         document=document,
         provenance=document.provenance,
+        synthetic=document.provenance["synthetic"],
         scope=scope(document),
         answers=list(answers(document)),
+        cards=list(cards(document)),
+        local_search=(found := document.provenance.get("local_search"))
+        and local_search_sentence(found),
         limits=document.of_analysis("limit"),
         unchecked=_unchecked(document),
         charts=charts(document),

@@ -1,6 +1,6 @@
 """Progress bars and the short summary that a command prints."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,20 +12,13 @@ from rich.text import Text
 
 from cohortveil.errors import printable
 from cohortveil.findings import SOURCE, Subject
+from cohortveil.report.decisions import cards
 from cohortveil.report.document import Document
 from cohortveil.report.tables.pivot import figure
-from cohortveil.report.words.formats import counted
+from cohortveil.report.words.reading import left_out
+from cohortveil.report.words.releases import local_search_sentence
 
 _COLOURS = {"exposed": "bold red", "undetermined": "yellow", "not_detected": "blue"}
-_ROWS = {
-    "title": "title row",
-    "labels": "label row",
-    "header": "repeated header",
-    "blank": "blank row",
-    "total": "total row",
-    "note": "note",
-}
-_LINES_SHOWN = 10
 
 
 @contextmanager
@@ -64,11 +57,24 @@ def print_summary(document: Document, out: Path) -> None:
         if table.row_count:
             console.print("", table)
     console.print("", *_conclusions(document), sep="\n")
+    for card in cards(document):
+        style = _COLOURS["exposed" if card.decision == "hold" else "not_detected"]
+        console.print("", Text(f"{card.decision.upper()}: {card.title}", style), sep="\n")
+        console.print(*card.reasons, *card.notes, sep="\n")
+        for sentence, toml in card.remedies:
+            console.print(f"{sentence} To use it, add this to the end of the study file:")
+            console.print(toml, soft_wrap=True)
+    if found := provenance.get("local_search"):
+        console.print("", local_search_sentence(found), sep="\n")
+        console.print(found["toml"], soft_wrap=True)
     for toml in provenance.get("reusable", {}).values():
         # A line that was wrapped could not be pasted.
         console.print(f"\nTo reuse what the search chose:\n{toml}\n", soft_wrap=True)
+    said = {reason for card in cards(document) for reason in card.reasons}
     for failure in document.of_analysis("limit", met=False):
-        console.print(failure["summary"], style="bold red")
+        if failure["summary"] not in said:
+            console.print(failure["summary"], style="bold red")
+    console.print()
     for name in ("report.html", *provenance["files"]):
         console.print(f"Wrote {out / name}", soft_wrap=True)
 
@@ -92,37 +98,24 @@ def _models(document: Document) -> Table:
         rows = document.measures.about(subject).where(group="all")
         cells = figure("epsilon")(rows), figure("auroc", analysis="utility", method=None)(rows)
         outcomes = (_outcome(document, subject, it) for it in ("membership", "extraction"))
-        table.add_row(*subject, *(cell.text or "-" for cell in cells), *outcomes)
+        table.add_row(
+            subject[0] or "-", subject[1], *(cell.text or "-" for cell in cells), *outcomes
+        )
     return table
 
 
 def _conclusions(document: Document) -> Iterator[str]:
     if choice := document.choice:
-        yield from (f"{choice['summary']} {choice['caveat']}", *choice["advice"])
-    yield from (verdict["summary"] for verdict in document.verdicts.concerning(document.focus))
+        yield f"{choice['summary']} {choice['caveat']}"
+    said = {reason for card in cards(document) for reason in card.reasons}
+    verdicts = document.verdicts.concerning(document.focus)
+    yield from (verdict["summary"] for verdict in verdicts if verdict["summary"] not in said)
+    yield from (row["summary"] for row in document.measures.where(metric="useless"))
     for total in document.measures.where(metric="total_epsilon"):
         spent = "unbounded" if total["value"] is None else f"{total['value']:.3g}"
-        yield f"Ledger: epsilon per {total['unit']} is {spent} over {total['models']} saved."
+        yield f"Ledger: epsilon per {total['unit']} is {spent} for all {total['models']} entered."
 
 
 def _outcome(document: Document, subject: Subject, analysis: str) -> Text:
     (verdict,) = document.verdicts.about(subject).where(analysis=analysis)
     return Text(verdict["outcome"].replace("_", " "), _COLOURS[verdict["outcome"]])
-
-
-def skipped_rows(table: str, kind: str, rows: int, lines: list[int]) -> str:
-    more = f" and {rows - _LINES_SHOWN:,} more" if rows > _LINES_SHOWN else ""
-    where = f"line{'s' * (rows > 1)} {', '.join(map(str, lines[:_LINES_SHOWN]))}{more}"
-    return f"Skipped {counted(rows, _ROWS[kind])} of {table}: {where}."
-
-
-def words_missing(name: str, cells: int) -> str:
-    return f"In column '{name}', {counted(cells, 'word')} in place of a value counted as missing."
-
-
-def left_out(read: Mapping[str, Any]) -> Iterator[str]:
-    """From the `input` of a job's provenance."""
-    if read["dropped_records"]:
-        yield f"Left out {counted(read['dropped_records'], 'record')} without a patient or outcome."
-    yield from (skipped_rows(**skipped) for skipped in read.get("skipped_rows", ()))
-    yield from (words_missing(*column) for column in read.get("words_missing", {}).items())

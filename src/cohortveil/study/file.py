@@ -17,7 +17,7 @@ from cohortveil.errors import InputError, suggestion
 from cohortveil.findings import SOURCE
 from cohortveil.learn.recipe import AnyRecipe, Recipe, default_recipes
 from cohortveil.settings import Settings, Unit
-from cohortveil.study.limits import Limits, ReleaseSettings
+from cohortveil.study.limits import Limits, Policy, ReleaseSettings
 
 Named = TypeVar("Named")
 
@@ -76,6 +76,10 @@ class Study(Settings):
     def path(self) -> Path | None:
         """The file that this study came from, if any."""
         return self._path
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(self.limits, self.release.audience)
 
     @cached_property
     def all_strategies(self) -> dict[str, Strategy]:
@@ -146,6 +150,12 @@ def _sweep(name: str, recipe: Any) -> dict[str, Any]:
         " ".join([name, *(f"{key}={value}" for key, value in point.items())]): recipe | point
         for point in points
     }
+
+
+def unused_name(name: str, taken: Mapping[str, object]) -> str:
+    """For a table that is to be pasted into the study file."""
+    names = itertools.chain([name], (f"{name}{number}" for number in itertools.count(2)))
+    return next(it for it in names if it not in taken)
 
 
 def _pick(named: Mapping[str, Named], name: str | None, noun: str) -> tuple[str, Named]:

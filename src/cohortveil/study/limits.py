@@ -1,10 +1,13 @@
 """The `[limits]` and `[release]` tables."""
 
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from pydantic import Field
 
 from cohortveil.settings import Audience, Settings, Share
+
+USUAL_K: dict[Audience, int] = {"controlled": 5, "public": 11}
 
 
 class ReleaseSettings(Settings):
@@ -27,3 +30,23 @@ class Limits(Settings):
     membership_tpr: Annotated[float, Field(gt=0.01, lt=1)] | None = None
     extraction_correlation: Annotated[float, Field(gt=0, lt=1)] | None = None
     attribute_gain: Annotated[float, Field(gt=0, lt=1)] | None = None
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What a product must meet. Limits replace the figures of the study's own audience only."""
+
+    limits: Limits = field(default_factory=Limits)
+    audience: Audience | None = None
+
+    @property
+    def audiences(self) -> tuple[Audience, ...]:
+        return (self.audience,) if self.audience else tuple(USUAL_K)
+
+    def k(self, audience: Audience) -> int:
+        if audience == self.audience and self.limits.k:
+            return self.limits.k
+        return max(USUAL_K[audience], self.limits.k or 1)
+
+    def disclosed(self, audience: Audience) -> int:
+        return (self.limits.disclosed or 0) if audience == self.audience else 0

@@ -18,6 +18,7 @@ from cohortveil.data.levels import single_codes
 from cohortveil.data.parse.values import Conventions, canonical
 from cohortveil.data.spelling import among
 from cohortveil.deid.classes import CLASS, SIZE, group_sizes
+from cohortveil.findings import SMALLEST_NAMED_GROUP
 
 _ITEM, _HOLDERS = "__item", "__holders"
 _BLANK = 0
@@ -33,7 +34,7 @@ class Secret:
     harmless: BoolArray
     is_mostly_blank: bool
     usual: str | None
-    """The value that is taken as harmless because most patients have it."""
+    """The value that is taken as harmless because most patients have it, if it may be named."""
 
     @classmethod
     def of(cls, cohort: Cohort, name: str, source: Field, labels: pl.Series | None) -> "Secret":
@@ -53,7 +54,8 @@ class Secret:
             harmless = _declared_harmless(values, source, labels)
             return cls(name, items, harmless, usual == _BLANK, None)
         harmless = np.arange(len(values)) == usual
-        return cls(name, items, harmless, usual == _BLANK, values[usual] if usual else None)
+        named = values[usual] if usual and top[SIZE][0] >= SMALLEST_NAMED_GROUP else None
+        return cls(name, items, harmless, usual == _BLANK, named)
 
     def disclosing(self, frame: Frame) -> IntArray:
         """The classes in which each patient who has a value has the same one, and not harmless.

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 import narwhals as nw
 import numpy as np
@@ -21,6 +22,8 @@ from cohortveil.deid.strategy import Strategy
 from cohortveil.errors import InputError, suggestion
 from cohortveil.settings import Unit
 
+RareValues = Literal["grouped", "joined", "suppressed"]
+"""They are Other; or Other, with the next rarest value; or their records are to be removed."""
 _CODE = "__code"
 
 
@@ -37,8 +40,7 @@ class Step:
     """A number for each source value's label."""
     costs: FloatArray
     """For each source value, the share of the column's other possible values under its label."""
-    leaves_few: bool = False
-    """Whether Other is itself too rare, so that its records must be suppressed."""
+    rare: RareValues | None = None
 
 
 @dataclass(frozen=True)
@@ -73,9 +75,9 @@ class Recoder:
         labels = generalized = generalize(field, level)
         if self.strategy.safe_harbor:
             labels = pooled_years(self.source, name, labels)
-        leaves_few = False
+        rare = None
         if name in self.strategy.group_rare and level != HIDDEN:
-            labels, leaves_few = self._grouped(name, labels, self.strategy.group_rare[name])
+            labels, rare = self._grouped(name, labels, self.strategy.group_rare[name])
         # A hierarchy file also lists values that no record has. They count toward the loss.
         domain = labels
         if absent := field.hierarchy and {row[0] for row in field.hierarchy} - set(field.values):
@@ -84,7 +86,7 @@ class Recoder:
         numbers = label_numbers(domain)
         codes = numbers[: len(labels)]
         costs = (np.bincount(numbers)[codes] - 1) / max(len(domain) - 1, 1)
-        return Step(level, generalized, labels, codes, costs, leaves_few)
+        return Step(level, generalized, labels, codes, costs, rare)
 
     def bits(self, name: str, step: Step) -> FloatArray:
         """What each source value's label tells: the rarer the label, the more."""
@@ -131,8 +133,10 @@ class Recoder:
         cohort = replace(cohort, fields={**cohort.fields, **fields})
         return Recoded(cohort, {name: (step,) for name, step in steps.items()})
 
-    def _grouped(self, name: str, labels: pl.Series, least: int) -> tuple[pl.Series, bool]:
-        """Rare labels become Other, and whether its records must then be suppressed.
+    def _grouped(
+        self, name: str, labels: pl.Series, least: int
+    ) -> tuple[pl.Series, RareValues | None]:
+        """Rare labels become Other.
 
         If Other is rare itself, it takes the next rarest label too, or else its few records go:
         whichever loses fewer cells.
@@ -146,17 +150,17 @@ class Recoder:
         grouped = values.eq_missing(OTHER_LABEL).to_numpy(writable=True)
         rare = sizes.filter(pl.col(SIZE) < least)[_CODE].to_numpy()
         if not len(rare):
-            return labels, False
+            return labels, None
         grouped[rare] = True
         is_grouped = pl.Series(grouped[sizes[_CODE]])
         few, others = int(sizes.filter(is_grouped)[RECORDS].sum()), sizes.filter(~is_grouped)
-        leaves_few = others.height > 0 and size_of(frame, _CODE, grouped, per_patient) < least
-        if leaves_few and (
-            few * len(self.source.fields) >= others[RECORDS][0]
-            or few > self.strategy.suppression_limit * self.records
-        ):
-            grouped[others[_CODE][0]], leaves_few = True, False
-        return labels.set(pl.Series(grouped).gather(codes), OTHER_LABEL), leaves_few
+        how: RareValues = "grouped"
+        if others.height and size_of(frame, _CODE, grouped, per_patient) < least:
+            is_allowed = few <= self.strategy.suppression_limit * self.records
+            loses_less = few * len(self.source.fields) < others[RECORDS][0]
+            how = "suppressed" if is_allowed and loses_less else "joined"
+            grouped[others[_CODE][0]] = how == "joined"
+        return labels.set(pl.Series(grouped).gather(codes), OTHER_LABEL), how
 
 
 def label_numbers(labels: pl.Series) -> IntArray:

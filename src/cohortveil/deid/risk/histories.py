@@ -4,16 +4,22 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import narwhals as nw
+import polars as pl
 
 from cohortveil.data.cohort import PATIENT
-from cohortveil.data.engine import RECORDS, Frame, count, join, pinned, scrambled, tallied
-from cohortveil.deid.classes import CLASS
+from cohortveil.data.engine import RECORDS, Frame, count, figures, join, pinned, scrambled, tallied
+from cohortveil.deid.classes import CLASS, classified
 from cohortveil.deid.criteria.combinations import combination_count, combinations, held_by_fewer
-from cohortveil.deid.risk.rows import ANALYSIS
+from cohortveil.deid.release import Release
+from cohortveil.deid.restating import SAMPLED_RECORDS
+from cohortveil.deid.risk.rows import ANALYSIS, rows
 from cohortveil.findings import Measure
 
 MOST_COMBINATIONS = 10_000_000
 """Past this, the figures for two and three known records are given as bounds."""
+
+MOST_CHANGING = 0.05
+"""A column stays the same if it changes this often for each patient with several records."""
 
 _HASHES = ("__first_hash", "__second_hash")
 
@@ -52,3 +58,29 @@ def history_measures(frame: Frame, patients: int, linked: bool) -> Iterator[Meas
             details = {"known": known, "linked": linked}
             row = Measure(ANALYSIS, metric, low * scale, method="history", details=details)
             yield row if low == high else replace(row, value=None, low=row.value, high=high * scale)
+
+
+def regrouping_measures(release: Release) -> Iterator[Measure]:
+    """Patients whose unlinked rows can be put together again, by columns that stay the same.
+
+    Such a patient has several rows that agree on those columns with no other patient's.
+    """
+    cohort = release.released
+    sample = cohort.sample(SAMPLED_RECORDS / release.source_records).table
+    repeats = sample.filter(pl.len().over(PATIENT) > 1)
+    steady = [
+        name
+        for name in cohort.fields
+        if repeats.select(PATIENT, value=repeats[name]).unique().height
+        <= repeats[PATIENT].n_unique() * (1 + MOST_CHANGING)
+    ]
+    holdings = pinned(tallied(classified(cohort, steady), CLASS, PATIENT))
+    alone = join(holdings, tallied(holdings, CLASS).filter(nw.col(RECORDS) == 1), "semi", CLASS)
+    counts = {
+        "regrouped_patients": figures(
+            alone.filter(nw.col(RECORDS) > 1), nw.col(PATIENT).n_unique()
+        )[0],
+        "repeat_patients": count(tallied(cohort.frame, PATIENT).filter(nw.col(RECORDS) > 1)),
+    }
+    if counts["repeat_patients"]:
+        yield from rows(counts, "regrouping", columns=steady)

@@ -15,14 +15,19 @@ from cohortveil.deid.classes import CLASS, Sizes, classified, singled_out
 from cohortveil.deid.loss import discernibility
 from cohortveil.deid.recode.recoder import check_names
 from cohortveil.deid.release import Release
+from cohortveil.deid.risk.conditions import controlled_findings
 from cohortveil.deid.risk.harbor import safe_harbor_measures
-from cohortveil.deid.risk.histories import history_measures, with_unique_history
-from cohortveil.deid.risk.outside import load_outside
-from cohortveil.deid.risk.population import (
+from cohortveil.deid.risk.histories import (
+    history_measures,
+    regrouping_measures,
+    with_unique_history,
+)
+from cohortveil.deid.risk.outsiders.population import (
     journalist_measures,
     population_sizes,
     uniqueness_measures,
 )
+from cohortveil.deid.risk.outsiders.tables import load_outside
 from cohortveil.deid.risk.removed import removal_measures
 from cohortveil.deid.risk.rows import rows
 from cohortveil.deid.risk.sensitive import sensitive_measures
@@ -66,7 +71,7 @@ def measure_release(
 
     measures = [
         *_cost_measures(release, sizes, cohort.patient_count - patients),
-        *size_measures(sizes, quasi),
+        *class_measures(release, sizes),
         *rows({"prosecutor_highest": 1 / sizes.smallest}),
         *rows(
             {"records_at_risk": sizes.share_above(settings.risk_threshold)},
@@ -89,18 +94,46 @@ def measure_release(
     ]
     if cohort.patient_column and quasi:
         passes.insert(0, history_measures(frame, patients, linked))
+    if cohort.patient_column and not linked:
+        passes.append(regrouping_measures(release))
     if release.suppressed_records:
         passes.append(removal_measures(release))
     with ThreadPoolExecutor(_PASSES_AT_ONCE) as threads:
+        conditions = threads.submit(controlled_findings, release, frame, sizes)
         measures += chain.from_iterable(threads.map(list, passes))
     if settings.linkage:
-        from cohortveil.deid.risk.linkage import linkage_measures
+        from cohortveil.deid.risk.outsiders.linkage import linkage_measures
 
         measures += linkage_measures(cohort.only(release.cohort.fields), release, settings, source)
+    measures += conditions.result().measures
     return Findings(
-        tuple(replace(measure, unit=unit) for measure in measures),
-        (verdict(singling, settings.risk_threshold),),
+        tuple(replace(measure, unit=measure.unit or unit) for measure in measures),
+        (verdict(singling, settings.risk_threshold), *conditions.result().verdicts),
     )
+
+
+def measure_conditions(release: Release) -> Findings:
+    """Only what a decision needs, if the study sets no limit beyond k and disclosure."""
+    frame = release.requirement.as_known(release.kept_rows)
+    sizes = Sizes.of(frame, release.requirement.per_patient)
+    classes = Findings(tuple(class_measures(release, sizes)))
+    return Findings.merged([classes, controlled_findings(release, frame, sizes)])
+
+
+def class_measures(release: Release, sizes: Sizes) -> Iterator[Measure]:
+    """The smallest class also says what it rests on, and what it falls short of."""
+    declared = release.plan.source.named("quasi")
+    facts = {
+        "restating": dict(release.plan.restating),
+        "has_quasi": bool(declared or release.known_columns),
+        "promised": release.strategy.k if release.uncovered else None,
+    }
+    for row in size_measures(sizes, release.known_columns):
+        yield (
+            replace(row, details={**row.details, **facts})
+            if row.metric == "smallest_class"
+            else row
+        )
 
 
 def _singling_out(release: Release, frame: Frame, sizes: Sizes) -> tuple[SinglingOut, int]:
@@ -142,7 +175,9 @@ def _cost_measures(release: Release, sizes: Sizes, lost_patients: int) -> Iterat
     )
     yield from rows(
         {"loss": release.loss},
-        levels=dict(release.levels),
+        levels={**release.levels, **dict.fromkeys(release.local_columns, "local")},
+        rare=release.rare,
+        hides_all=release.hides_all,
         search=release.strategy.search,
         optimal=release.optimal,
     )

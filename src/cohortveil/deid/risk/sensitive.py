@@ -18,7 +18,9 @@ def sensitive_measures(release: Release) -> Iterator[Measure]:
     for name in release.cohort.named("sensitive"):
         field = release.cohort.fields[name]
         if field.column.separator:
-            continue  # cells that all differ may still share a code, so these figures would flatter
+            # Cells that all differ may still share a code, so these figures would flatter.
+            yield from rows({"distinct_l": None, "t": None}, "sensitive", column=name)
+            continue
         counts = known = ClassCounts.of(frame, name, per_patient)
         present = without_blanks(frame, name, field.blanks) if field.blanks.any() else frame
         if present is not frame:

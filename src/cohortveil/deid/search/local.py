@@ -19,8 +19,8 @@ from cohortveil.data.engine import left_join
 from cohortveil.data.parse.values import in_natural_order, positions
 from cohortveil.deid.classes import CLASS
 from cohortveil.deid.criteria.requirement import Requirement
-from cohortveil.deid.loss import column_weights
-from cohortveil.deid.recode.recoder import Recoded, Recoder, Step
+from cohortveil.deid.recode.recoder import Recoded, Step
+from cohortveil.deid.release import Plan
 from cohortveil.deid.search import grouping
 from cohortveil.deid.search.space import Ladder, Tuples, merges
 
@@ -34,16 +34,15 @@ FALLING_SLACKS = np.linspace(0.3, -0.05, 25).clip(0)
 """What a trade may lose, as a share of the mean cost of a record."""
 
 
-def locally_recoded(
-    recoder: Recoder, steps: Mapping[str, Sequence[Step]], requirement: Requirement, budget: int
-) -> Recoded:
+def locally_recoded(plan: Plan, steps: Mapping[str, Sequence[Step]], budget: int) -> Recoded:
+    recoder, requirement = plan.recoder, plan.requirement
     ladders = [Ladder.of(recoder, name, _nested(steps[name])) for name in steps]
     ladders.sort(key=lambda ladder: ladder.codes.shape[1])
     fixed = recoder.fixed_steps
     others = recoder.at({name: step for name, step in fixed.items() if name not in steps})
     k = requirement.smallest_class
     tuples = Tuples.of(others.cohort, ladders, k, requirement.per_patient)
-    weights = column_weights([ladder.name for ladder in ladders], recoder.strategy.weights)
+    weights = plan.weights([ladder.name for ladder in ladders])
     search = _LocalSearch(ladders, tuples, weights, k)
     search.reach_k(budget)
     search.trade(time.monotonic() + recoder.strategy.time_limit)

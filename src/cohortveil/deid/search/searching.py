@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from cohortveil.arrays import FloatArray
-from cohortveil.deid.loss import Scores, column_weights, entropy_loss, loss
+from cohortveil.deid.loss import Scores, entropy_loss, loss
 from cohortveil.deid.recode.recoder import Recoded, Step
 from cohortveil.deid.release import Plan, Release
 from cohortveil.deid.search.local import locally_recoded
@@ -22,7 +22,7 @@ def searched(plan: Plan, budget: int) -> Recoded:
     steps = {name: allowed_steps(recoder, name) for name in recoder.source.named("quasi")}
     candidates, proven = [], True
     if strategy.search == "local":
-        candidates.append(locally_recoded(recoder, steps, requirement, budget))
+        candidates.append(locally_recoded(plan, steps, budget))
         if requirement.is_k_alone:
             return candidates[0]
     # The local search is built for k. For other criteria one level per column can do better.
@@ -62,14 +62,14 @@ def _best_levels(
     needs_trial = not replace(requirement, protections=()).is_k_alone
     needs_trial |= len(protections) < len(requirement.protections)
     every_step = chain(fixed.values(), *steps.values())
-    needs_trial |= any(step.leaves_few for step in every_step)
+    needs_trial |= any(step.rare == "suppressed" for step in every_step)
     protections = () if needs_trial else protections
     sensitive = [each.column for each in protections]
     cohort = recoder.at({name: fixed[name] for name in sensitive if name in fixed}).cohort
     as_they_are = [_as_it_is(name, len(cohort.fields[name].values)) for name in sensitive]
     k = requirement.smallest_class
     tuples = Tuples.of(cohort, (ladders + as_they_are)[::-1], k, requirement.per_patient)
-    weights = column_weights([ladder.name for ladder in ladders], strategy.weights)
+    weights = plan.weights([ladder.name for ladder in ladders])
 
     def lost(costs: FloatArray) -> float:
         if strategy.objective == "entropy":

@@ -39,8 +39,8 @@ class Proof:
     def settles_membership(self) -> bool:
         return bool(self.bound and self.bound.is_within(self.margins))
 
-    def open_limits(self, has_sensitive_inputs: bool) -> tuple[str, ...]:
-        """The study's limits that only an attack on the data can decide."""
+    def open_limits(self, has_sensitive_inputs: bool, has_audience: bool) -> tuple[str, ...]:
+        """The study's limits, and its audience, if only an attack on the data can decide them."""
         is_open = {
             "membership_auroc": not self.settles_membership,
             "membership_tpr": not self.settles_membership,
@@ -48,4 +48,6 @@ class Proof:
             "attribute_gain": has_sensitive_inputs
             and self.advantage > (self.limits.attribute_gain or GAIN_MARGIN),
         }
-        return tuple(key for key in is_open if is_open[key] and getattr(self.limits, key))
+        keys = [key for key in is_open if is_open[key] and getattr(self.limits, key)]
+        is_undecided = is_open["membership_auroc"] or is_open["attribute_gain"]
+        return (*keys, "audience") if has_audience and is_undecided else tuple(keys)

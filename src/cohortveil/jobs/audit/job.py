@@ -17,11 +17,13 @@ from cohortveil.jobs.assess.training_record import measure_guarantee
 from cohortveil.jobs.assess.trial import Trial
 from cohortveil.jobs.audit.records import AuditInput
 from cohortveil.jobs.audit.subject import AuditedModel, from_model, from_scores
-from cohortveil.jobs.choice import with_usefulness
+from cohortveil.jobs.deciding.choice import with_usefulness
+from cohortveil.jobs.deciding.gate import gate
+from cohortveil.jobs.deciding.model_remedies import private_model, with_model_remedy
+from cohortveil.jobs.deciding.products import ModelProduct
 from cohortveil.jobs.execution.context import JobInput, JobOutput
 from cohortveil.jobs.execution.cost import Meter
 from cohortveil.jobs.execution.workers import one_thread
-from cohortveil.jobs.gate import ModelProduct, gate
 from cohortveil.jobs.train import refit
 from cohortveil.learn.recipe import default_recipes
 from cohortveil.stats.bootstrap import Resampler
@@ -65,7 +67,9 @@ def audit_model(
         None, MODEL_NAME, study.study.unit, bool(audited.cohort.sensitive_inputs)
     )
     findings = with_usefulness(product, findings.about(None, MODEL_NAME))
-    return JobOutput(gate([product], findings, study.limits)[0], notes)
+    findings, _ = gate([product], findings, study.policy)
+    remedy = partial(private_model, study, job.cohort.collected(), members)
+    return JobOutput(with_model_remedy(job, findings, remedy), notes)
 
 
 def _references(audited: AuditedModel, target: SingleModel) -> tuple[list[Trial], Refit, str]:

@@ -64,7 +64,7 @@ def detail(column: str, style: Callable[[Any], str] = str, prose: bool = False) 
 
     def read(rows: Rows) -> Cell:
         found = next((row[column] for row in rows if row.get(column) is not None), None)
-        return Cell() if found is None else Cell(style(found), prose=prose)
+        return Cell() if found in (None, []) else Cell(style(found), prose=prose)
 
     return read
 

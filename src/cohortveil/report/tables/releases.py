@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from cohortveil.report.document import Document, Row, Rows
 from cohortveil.report.tables.pivot import Cell, Reader, Table, detail, figure, pivot, subject
-from cohortveil.report.words.formats import count, group_name, percent
+from cohortveil.report.words.formats import count, group_name, listed, percent
 
 _SIZES = {"k = 1": "k=1", "k = 2–4": "k=2-4", "k = 5–9": "k=5-9", "k ≥ 10": "k>=10"}
 _STRATEGY = ("Strategy", subject)
@@ -18,6 +18,7 @@ def release_tables(document: Document) -> list[Table]:
     tables = [
         _dictionary(document),
         *_classes(rows.where(method=None), document.provenance["unit"]),
+        _conditions(document),
         *_risks(rows),
         *_disclosure(rows),
         *_side_effects(rows, document),
@@ -29,14 +30,37 @@ def _column(row: Row) -> str:
     return str(row["column"])
 
 
+def _columns_table(document: Document, title: str, note: str, columns: dict[str, Reader]) -> Table:
+    entries = Rows(tuple(document.provenance.get("dictionary", ())))
+    return pivot(title, note, entries, ("Column", _column), columns)
+
+
+def recipient_dictionary(document: Document) -> Table:
+    columns = {it.capitalize(): detail(it, prose=True) for it in ("type", "meaning")}
+    return _columns_table(document, "Columns", "What each column holds.", columns)
+
+
 def _dictionary(document: Document) -> Table:
-    return pivot(
-        "Data dictionary",
-        "These columns, and no others, are in the release. Its rows are shuffled.",
-        Rows(tuple(document.provenance.get("dictionary", ()))),
-        ("Column", _column),
-        {it.capitalize(): detail(it, prose=True) for it in ("role", "type", "level", "meaning")},
-    )
+    provenance = document.provenance
+    title, note = "Data dictionary", "These columns, and no others, are in the release."
+    if provenance.get("released") is False:
+        title, note = "What the table would hold", "Nothing was released."
+    elif "rows" in provenance:
+        note += f" It has {count(provenance['rows'])} rows, in random order."
+    for key, words in (("kept_back", "Kept back"), ("unread", "Dropped unread or as identifiers")):
+        if provenance.get(key):
+            note += f" {words}: {listed(provenance[key], len(provenance[key]))}."
+    columns = {it.capitalize(): detail(it, prose=True) for it in ("role", "type", "level")}
+    columns |= {"What was done": detail("meaning", prose=True), "Cells changed": _changed}
+    columns["Restates"] = detail("restates", ", ".join, prose=True)
+    return _columns_table(document, title, note, columns)
+
+
+def _changed(entries: Rows) -> Cell:
+    (entry,) = entries
+    if "changed" not in entry:
+        return Cell()
+    return Cell("1 to 10" if entry["changed"] is None else count(entry["changed"]))
 
 
 def _share_in(group: str, metric: str) -> Reader:
@@ -66,6 +90,7 @@ def _classes(rows: Rows, unit: str) -> Iterator[Table]:
         _STRATEGY,
         {
             "Levels": detail("levels", _levels, prose=True),
+            "Rare values": detail("rare", _levels, prose=True),
             "Proven optimal": detail("optimal", lambda it: "yes" if it else "no: time ran out"),
             "Records removed": figure("suppressed_records"),
             "Share": figure("suppression_rate"),
@@ -78,7 +103,28 @@ def _classes(rows: Rows, unit: str) -> Iterator[Table]:
 
 def _levels(levels: dict[str, object]) -> str:
     changed = (f"{name}: {level}" for name, level in levels.items() if level not in (None, 0))
-    return ", ".join(changed) or "as they are"
+    return ", ".join(changed) or "none"
+
+
+def _conditions(document: Document) -> Table:
+    return pivot(
+        "What the decisions rest on",
+        "A controlled release counts the quasi-identifiers and what restates them. A public one "
+        "counts every column that isn't sensitive.",
+        document.measures.where(analysis={"reidentification", "disclosure"}, group="all")
+        if document.decisions
+        else Rows(()),
+        _STRATEGY,
+        {
+            f"{title}, {audience}": figure(metric, method=method)
+            for audience, method in (("controlled", None), ("public", "public"))
+            for metric, title in (
+                ("smallest_class", "Smallest class"),
+                ("smallest_combination", "Fewest with some linked records"),
+                ("disclosed_patients", "Patients disclosed"),
+            )
+        },
+    )
 
 
 def _risks(rows: Rows) -> Iterator[Table]:
@@ -151,9 +197,21 @@ def _disclosure(rows: Rows) -> Iterator[Table]:
         },
     )
     yield pivot(
+        "Rows that can be regrouped",
+        "Rows are not linked, but columns that stay the same for a patient can show which belong "
+        "together.",
+        rows.where(method="regrouping"),
+        _STRATEGY,
+        {
+            "Patients with several rows": figure("repeat_patients"),
+            "Regrouped": figure("regrouped_patients"),
+            "By": detail("columns", _first_few, prose=True),
+        },
+    )
+    yield pivot(
         "Sensitive values within classes",
-        "The worst class. Where l is 1, knowing someone's class gives their value away. "
-        "t is a class's distance from the whole table.",
+        "The worst class, without its blanks. Where l is 1, knowing someone's class gives their "
+        "value away. t is a class's distance from the whole table.",
         rows.where(method="sensitive"),
         ("Column", _column),
         {

@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from cohortveil.findings import LIMIT_ROWS, Findings, Measure
+from cohortveil.findings import LIMIT_ROWS, Decision, Findings, Measure
+from cohortveil.report.words.decisions import pasteable, reason_sentences, remedy_sentence
 from cohortveil.report.words.limits import choice_sentences, limit_sentence, useless_sentence
 from cohortveil.report.words.releases import HARBOR_RULES, meaning
 from cohortveil.report.words.verdicts import verdict_sentence
@@ -23,7 +24,16 @@ def worded(findings: Findings) -> Findings:
         replace(it, summary=verdict_sentence(it.analysis, str(it.reason), it.facts))
         for it in findings.verdicts
     )
-    return Findings(tuple(map(_worded_row, findings.measures)), tuple(verdicts))
+    decisions = tuple(
+        replace(
+            it,
+            reasons=tuple(dict.fromkeys(reason_sentences(it.facts))),
+            remedies=tuple(map(pasteable, it.facts["remedies"])),
+        )
+        for it in findings.decisions
+    )
+    rows = tuple(_worded_row(row, decisions) for row in findings.measures)
+    return Findings(rows, tuple(verdicts), decisions)
 
 
 def worded_notes(notes: dict[str, Any]) -> dict[str, Any]:
@@ -34,13 +44,20 @@ def worded_notes(notes: dict[str, Any]) -> dict[str, Any]:
     return notes
 
 
-def _worded_row(row: Measure) -> Measure:
+def _worded_row(row: Measure, decisions: tuple[Decision, ...]) -> Measure:
     if row.analysis in LIMIT_ROWS:
         return replace(row, details={**row.details, "summary": limit_sentence(row)})
     if row.metric == "useless":
         return replace(row, details={**row.details, "summary": useless_sentence(row.details)})
     if row.analysis == "choice":
-        return replace(row, details={**row.details, **choice_sentences(row)})
+        advice = [
+            remedy_sentence(remedy)
+            for it in decisions
+            if (it.strategy, it.audience) == (row.strategy, row.details["audience"])
+            and it.model in (row.model, None)
+            for remedy in it.facts["remedies"]
+        ]
+        return replace(row, details={**row.details, **choice_sentences(row), "advice": advice})
     if row.method == "safe_harbor":
         return replace(row, details={**row.details, "note": HARBOR_RULES[row.details["check"]]})
     return row

@@ -1,6 +1,6 @@
 """Figures and keys as a reader should see them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from cohortveil.findings.metrics import Format
 
@@ -65,3 +65,11 @@ STYLES: dict[Format, Style] = {
     **{"count": count, "decimal": decimal, "signed": signed, "percent": percent, "brief": brief},
     **{"megabytes": megabytes, "seconds": lambda it: f"{it:,.2f}" if it > 0.1 else f"{it:.2g}"},
 }
+
+
+def listed(names: Iterable[object], most: int = 6) -> str:
+    """Names in quotes. A list that is cut says so."""
+    quoted = [f"'{name}'" for name in names]
+    if len(quoted) > most + 1:
+        return f"{', '.join(quoted[:most])} and {len(quoted) - most:,} more"
+    return " and ".join(filter(None, (", ".join(quoted[:-1]), *quoted[-1:])))

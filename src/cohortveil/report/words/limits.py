@@ -4,12 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from cohortveil.findings import Measure
+from cohortveil.report.words.formats import counted, listed
 
 _FACTS = {
     "k": "its smallest class holds {value:,.0f}.",
     "average_risk": "the average risk of a record is {percent:.3g}%.",
     "singled_out": "all released columns together single out {percent:.3g}% of its patients.",
     "suppression_rate": "it removes {percent:.3g}% of the records.",
+    "disclosed": "it gives away a sensitive value of {value:,.0f} patients.",
+    "l": "its least diverse class has {value:,.0f} different sensitive values.",
+    "t": "its most unusual class lies {value:.3g} from the whole table.",
     "epsilon": "it spends {value:.4g}.",
     "missing": "its figure is missing.",
     "no_guarantee": "it has no privacy guarantee.",
@@ -27,20 +31,14 @@ _FACTS = {
     "ledger_total": "it would bring the ledger's total epsilon to {value:.4g}, so training was "
     "refused.",
 }
-_MORE_PATIENTS = "if the verdict is undetermined, use more patients or more runs"
-_REMEDIES = {
-    "k": 'Give a strategy a larger k, and search = "global" to find levels that reach it.',
-    "average_risk": "Generalize further or raise k.",
-    "singled_out": "Release fewer columns, or declare more of them as quasi-identifiers.",
-    "suppression_rate": 'Generalize further, or use search = "local", so that fewer records go.',
-    "epsilon": "Add a model whose epsilon is within the limit.",
-    "membership_auroc": f"Train with a smaller epsilon; {_MORE_PATIENTS}.",
-    "membership_tpr": f"Train with a smaller epsilon; {_MORE_PATIENTS}.",
-    "extraction_correlation": "Restrict who may query the model; no epsilon prevents copying.",
-    "attribute_gain": "Train with a smaller epsilon, or without the sensitive column.",
-}
+_RESTATED = (
+    "{name} does not reach its k = {limit:g}: with {names}, its smallest class holds {size}, and "
+    "suppression would remove many more records. Generalize what restates a quasi-identifier, or "
+    "give it release = false."
+)
 _OPEN_RISKS = {
     "reidentification": "picking patients out of the table",
+    "disclosure": "reading sensitive values from the table",
     "membership": "telling who was in the training set",
     "contents": "reading patients from the model's file",
     "extraction": "copying the model",
@@ -61,12 +59,6 @@ def useless_sentence(facts: Mapping[str, Any]) -> str:
     return _USELESS[facts["reason"]].format(**facts)
 
 
-def _remedy(check: Measure) -> str:
-    if check.details.get("verdict") == "contents":
-        return "Train with an epsilon, or give the trees a larger min_leaf."
-    return _REMEDIES[check.metric]
-
-
 def limit_sentence(row: Measure) -> str:
     facts = dict(row.details)
     strategy = None if facts.get("levels_only") else row.strategy
@@ -74,6 +66,9 @@ def limit_sentence(row: Measure) -> str:
     limit = f"limit {row.metric} = {facts['limit']:g}"
     if row.analysis == "inapplicable_limit":
         return f"The {limit} does not apply to {name}, and was not checked."
+    if facts["reason"] == "restated":
+        size = counted(row.value or 0, "patient")
+        return _RESTATED.format(name=name, size=size, names=listed(facts["restating"]), **facts)
     facts |= {
         "percent": 100 * (row.value or 0),
         "outcome": facts.get("outcome", "").replace("_", " "),
@@ -83,24 +78,14 @@ def limit_sentence(row: Measure) -> str:
 
 
 def choice_sentences(row: Measure) -> Mapping[str, Any]:
-    facts, unmet = row.details, [Measure(**check) for check in row.details["checks"]]
+    facts = row.details
     name = f"strategy '{row.strategy}'" + (f" with model '{row.model}'" if row.model else "")
-    bar = "the study's limits"
-    if facts["limits_assumed"]:
-        bar = f"the usual bar (k = 5{' and no membership leak' if row.model else ''})"
-    summary = f"The least costly way to meet {bar} is {name}."
-    if unmet:
-        nothing = "Only what is exposed" if facts["met_by_exposed"] else "Nothing tried"
-        summary = f"{nothing} meets {bar}; {name} comes closest."
+    release = f"a {facts['audience']} release"
+    summary = f"The least costly way to {release} is {name}."
+    if not facts["met"]:
+        summary = f"Nothing in the study is fit for {release}; {name} comes closest."
     if facts["useless"]:
-        start = (
-            summary if unmet else f"Nothing better than {name} meets {bar} with as little exposed."
-        )
+        start = f"Nothing better than {name} is fit for {release}." if facts["met"] else summary
         summary = f"{start} {useless_sentence(facts['useless'])}"
     risks = ", nor ".join(_OPEN_RISKS[analysis] for analysis in facts["open_risks"])
-    return {
-        "summary": summary,
-        "caveat": risks and f"It does not rule out {risks}.",
-        "unmet": list(map(limit_sentence, unmet)),
-        "advice": list(dict.fromkeys(_remedy(check) for check in unmet)),
-    }
+    return {"summary": summary, "caveat": risks and f"It does not rule out {risks}."}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from cohortveil.report.words.formats import count, counted
+from cohortveil.report.words.formats import count, counted, listed
 
 Facts = Mapping[str, Any]
 
@@ -17,6 +17,11 @@ _SENTENCES = {
         ("small_class", "no_quasi_identifier", "other_columns", "nobody_singled_out"),
         "{about_k}; knowing {all} singles out {singled_out:,} of {patients:,} patients",
     ),
+    "disclosure": {
+        "same_value": "Knowing the quasi-identifiers gives away {names} for {told}, since everyone "
+        "in their class has the same value",
+        "mixed": "No class has a single value of {all_names}, harmless ones aside",
+    },
     "membership": {
         "too_few": "There are too few members or non-members to attack",
         "shifted": "Members and non-members differ so much, as after a split by time or site, that "
@@ -113,6 +118,16 @@ def _reidentification(facts: Facts) -> Facts:
     return {"about_k": about_k.format(**facts, names=names), "all": everything}
 
 
+def _disclosure(facts: Facts) -> Facts:
+    usual = ", ".join(f"'{value}' in '{name}'" for name, value in facts["usual"].items())
+    return {
+        "names": listed(facts["columns"]),
+        "all_names": listed(facts["checked"]),
+        "told": counted(facts["patients"], "patient"),
+        "aside": usual and f". Taken as harmless, since most patients have it: {usual}",
+    }
+
+
 def _membership(facts: Facts) -> Facts:
     if "whole" not in facts:
         return {}
@@ -198,6 +213,7 @@ def _attribute(facts: Facts) -> Facts:
 
 _PHRASES: dict[str, Callable[[Facts], Facts]] = {
     "reidentification": _reidentification,
+    "disclosure": _disclosure,
     "membership": _membership,
     "contents": _contents,
     "extraction": _extraction,

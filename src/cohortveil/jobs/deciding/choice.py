@@ -1,29 +1,27 @@
-"""Which strategy and model meet the limits at the least cost."""
+"""Which strategy and model may be released at the least cost."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from cohortveil.findings import Findings, Measure, Verdict
+from cohortveil.findings import Decision, Findings, Measure, Verdict
 from cohortveil.findings.metrics import METRICS
-from cohortveil.jobs.gate import Product, check_limits, figure, headline, is_unmet
-from cohortveil.study.limits import Limits
+from cohortveil.jobs.deciding.gate import is_unmet
+from cohortveil.jobs.deciding.products import Product, figure, headline
+from cohortveil.study.limits import Policy
 
-_WITHOUT_LIMITS = Limits(k=5, membership_auroc=0.60)
 _MOST_SUPPRESSED = 0.5
 
 
-def with_choice(products: Sequence[Product], findings: Findings, limits: Limits) -> Findings:
-    """Add a `choice` row. What is exposed comes last, then what fails limits, then what is useless.
+def with_choice(products: Sequence[Product], findings: Findings, policy: Policy) -> Findings:
+    """Add a `choice` row to gated findings, and let only the chosen product's decisions gate.
 
-    The rest are ranked by AUROC, or tables without a model by information loss.
+    What is held comes last, then what is exposed, fails limits or is useless. The rest are ranked
+    by AUROC, or tables without a model by information loss.
     """
-    assumed = limits == Limits()
-    checks = (check_limits(it, findings, _WITHOUT_LIMITS if assumed else limits) for it in products)
-    unmet = [row for rows in checks for row in rows if is_unmet(row)]
-    models = [it for it in products if it.model]
+    audience, models = policy.audiences[0], [it for it in products if it.model]
     metric = ("utility", "auroc") if models else ("reidentification", "loss")
-
-    def failures(it: Product) -> list[Measure]:
-        return [row for row in unmet if _concerns(row, it)]
+    held = [it for it in findings.decisions if (it.audience, it.decision) == (audience, "hold")]
+    unmet = list(filter(is_unmet, findings.measures))
 
     def rank(it: Product) -> tuple[float, ...]:
         # Any useful model can be copied, so that counts only through a limit.
@@ -34,35 +32,30 @@ def with_choice(products: Sequence[Product], findings: Findings, limits: Limits)
             and verdict.outcome == "exposed"
             and verdict.analysis != "extraction"
         }
+        holds, failures = (sum(_concerns(row, it) for row in rows) for rows in (held, unmet))
         cost = METRICS[metric].cost(figure(findings, (it.strategy, it.model), *metric))
         return (
+            holds,
             len(exposed),
             False in exposed,
-            len(failures(it)),
+            failures,
             bool(uselessness(it, findings)),
             cost,
         )
 
     best = min(models or products, key=rank)
-    failed, own = failures(best), [it for it in findings.verdicts if _concerns(it, best)]
+    own = [it for it in findings.verdicts if _concerns(it, best)]
     details = {
-        "met": not failed,
-        "limits_assumed": assumed,
-        "met_by_exposed": bool(failed) and not all(map(failures, models or products)),
+        "met": not any(_concerns(it, best) for it in held),
+        "audience": audience,
         "useless": uselessness(best, findings),
-        # Meeting the limits is not the same as being safe, so say what the choice leaves open.
+        # A release is not the same as no risk, so say what the choice leaves open.
         "open_risks": [it.analysis for it in own if it.outcome != "not_detected"],
-        "checks": list(map(vars, failed)),
     }
-    row = Measure(
-        "choice",
-        "unmet_limits",
-        len(failed),
-        strategy=best.strategy,
-        model=best.model,
-        details=details,
-    )
-    return Findings.merged([findings, Findings((row,))])
+    row = Measure("choice", "unmet_limits", sum(_concerns(it, best) for it in unmet))
+    row = replace(row, strategy=best.strategy, model=best.model, details=details)
+    decisions = (replace(it, gates=it.gates and _concerns(it, best)) for it in findings.decisions)
+    return replace(findings, measures=(*findings.measures, row), decisions=tuple(decisions))
 
 
 def uselessness(product: Product, findings: Findings) -> dict[str, object] | None:
@@ -89,5 +82,5 @@ def with_usefulness(product: Product, findings: Findings) -> Findings:
     return Findings.merged([findings, Findings(rows).about(product.strategy, product.model)])
 
 
-def _concerns(finding: Measure | Verdict, product: Product) -> bool:
+def _concerns(finding: Measure | Verdict | Decision, product: Product) -> bool:
     return finding.strategy == product.strategy and finding.model in (product.model, None)

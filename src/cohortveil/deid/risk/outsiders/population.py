@@ -8,7 +8,7 @@ from cohortveil.data.cohort import PATIENT, Cohort
 from cohortveil.data.engine import RECORDS, Frame, fetched
 from cohortveil.deid.classes import CLASS, SIZE, Sizes, class_table, group_sizes
 from cohortveil.deid.release import Release
-from cohortveil.deid.risk.outside import OUTSIDE, RELEASED, covering_labels
+from cohortveil.deid.risk.outsiders.tables import OUTSIDE, RELEASED, covering_labels
 from cohortveil.deid.risk.rows import rows
 from cohortveil.errors import InputError
 from cohortveil.findings import Measure
@@ -54,7 +54,7 @@ def journalist_measures(sizes: Sizes, threshold: float, has_population: bool) ->
 
 def uniqueness_measures(sizes: Sizes, people: int, population: int) -> Iterator[Measure]:
     """`people` is the number of patients in the table, and `population` those it is drawn from."""
-    from cohortveil.deid.risk.uniqueness import pitman_uniques, zayatz_uniques
+    from cohortveil.deid.risk.outsiders.uniqueness import pitman_uniques, zayatz_uniques
 
     if population < people:
         raise InputError(f"The population of {population:,} is below the {people:,} patients.")

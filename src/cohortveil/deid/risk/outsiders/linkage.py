@@ -17,7 +17,7 @@ from cohortveil.data.engine import fetched, join, left_join, scrambled
 from cohortveil.data.schema import Source
 from cohortveil.deid.classes import CLASS, SIZE, class_table, classified, group_sizes
 from cohortveil.deid.release import Release
-from cohortveil.deid.risk.outside import OUTSIDE, RELEASED, covering_labels, load_outside
+from cohortveil.deid.risk.outsiders.tables import OUTSIDE, RELEASED, covering_labels, load_outside
 from cohortveil.deid.risk.rows import rows
 from cohortveil.deid.strategy import ReidentificationSettings
 from cohortveil.errors import InputError, import_extra

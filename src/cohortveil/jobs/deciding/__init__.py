@@ -1,0 +1,1 @@
+"""From findings to decisions: the gate, the choice among candidates, and remedies."""

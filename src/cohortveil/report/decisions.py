@@ -1,0 +1,63 @@
+"""The decisions as a board reads them: may it go, to whom, why, and what to change."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from cohortveil.report.document import Document, Row
+from cohortveil.report.words.decisions import AUDIENCES, PRODUCTS, remedy_sentence
+from cohortveil.report.words.formats import count
+from cohortveil.report.words.releases import strategy_notes
+
+
+@dataclass(frozen=True)
+class Card:
+    decision: str
+    title: str
+    reasons: Sequence[str]
+    notes: Sequence[str]
+    remedies: Sequence[tuple[str, str]]
+    """Each as a sentence and as TOML."""
+
+
+def cards(document: Document) -> Iterator[Card]:
+    """For the chosen products. One card serves all audiences that get the same answer."""
+    alike: dict[tuple[str, ...], list[Row]] = {}
+    for row in document.decisions.concerning(document.focus):
+        alike.setdefault((row["product"], *row["reasons"]), []).append(row)
+    for rows in alike.values():
+        row, remedies = rows[-1], rows[-1]["facts"]["remedies"]
+        held_from_all = len(rows) > 1 and row["decision"] == "hold"
+        audience = "any recipient" if held_from_all else AUDIENCES[row["audience"]]
+        yield Card(
+            row["decision"],
+            f"{PRODUCTS[row['product']]}, for {audience}",
+            row["reasons"],
+            list(_notes(document, row)),
+            [(remedy_sentence(it), it["toml"]) for it in remedies],
+        )
+
+
+def _notes(document: Document, decision: Row) -> Iterator[str]:
+    """What a reader should know beside the reasons."""
+    if decision["decision"] == "hold" and not decision["facts"]["remedies"]:
+        yield "No change that was tried would let it go."
+    if (
+        decision["product"] != "table"
+        or decision != document.decisions.concerning(document.focus).first()
+    ):
+        return
+    rows = document.of_analysis("reidentification", strategy=decision["strategy"], group="all")
+    if loss := rows.first(metric="loss"):
+        yield from strategy_notes(decision["strategy"], loss)
+    if decision["decision"] == "hold" or decision["audience"] == "public":
+        return
+    if singled_out := rows.value(metric="singled_out_patients", method=None):
+        yield (
+            "The agreement must forbid re-identification: all columns together single out "
+            f"{count(singled_out)} of {count(rows.value(metric='patients'))} patients."
+        )
+    if regrouped := rows.value(metric="regrouped_patients"):
+        yield (
+            f"Columns that stay the same show which rows belong together for {count(regrouped)} of "
+            f"the {count(rows.value(metric='repeat_patients'))} patients with several."
+        )
