@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import narwhals as nw
 import numpy as np
+import polars as pl
 
 from cohortveil.arrays import BoolArray, IntArray
 from cohortveil.data import engine
@@ -39,6 +40,11 @@ def refined(frame: Frame, sizes: Mapping[str, int]) -> Frame:
         return frame
     classes = engine.figures(frame, nw.col(CLASS).max())[0] + 1
     return engine.keyed(frame, {CLASS: classes, **sizes}, CLASS)
+
+
+def among_classes(frame: Frame, classes: pl.Series) -> Frame:
+    marks = classes.unique().to_frame(CLASS).with_columns(__chosen=True)
+    return engine.left_join(frame, marks, CLASS).drop_nulls("__chosen").drop("__chosen")
 
 
 def kept_records(frame: Frame) -> Frame:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -27,53 +28,61 @@ _TITLES = {
 }
 
 
-def _template(name: str) -> jinja2.Template:
-    environment = jinja2.Environment(
+@cache
+def _templates() -> jinja2.Environment:
+    return jinja2.Environment(
         loader=jinja2.PackageLoader("cohortveil.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template(name)
 
 
 def render_recipient(document: Document) -> str:
     """The page that travels with a product. It says nothing of the product's risks."""
     provenance = document.provenance
     audience = provenance["settings"].get("release", {}).get("audience")
-    return _template("recipient.html").render(
-        title="About this table",
-        synthetic=provenance["synthetic"],
-        created=provenance["created"][:10],
-        rows=wording.count(provenance["rows"]),
-        audience=AUDIENCES.get(audience),
-        dictionary=recipient_dictionary(document),
+    return (
+        _templates()
+        .get_template("recipient.html")
+        .render(
+            title="About this table",
+            synthetic=provenance["synthetic"],
+            created=provenance["created"][:10],
+            rows=wording.count(provenance["rows"]),
+            audience=AUDIENCES.get(audience),
+            dictionary=recipient_dictionary(document),
+        )
     )
 
 
 def render(document: Document) -> str:
     is_refused = document.provenance.get("released") is False
-    return _template("page.html").render(
-        title="Refused release" if is_refused else _TITLES[document.provenance["command"]],
-        document=document,
-        provenance=document.provenance,
-        synthetic=document.provenance["synthetic"],
-        scope=scope(document),
-        answers=list(answers(document)),
-        cards=list(cards(document)),
-        local_search=(found := document.provenance.get("local_search"))
-        and local_search_sentence(found),
-        limits=document.of_analysis("limit"),
-        unchecked=_unchecked(document),
-        charts=charts(document),
-        forests=forests(document),
-        release_tables=release_tables(document),
-        model_tables=model_tables(document),
-        costs=_costs(document),
-        settings=_settings(document.provenance),
-        subject_name=subject_name,
-        wording=wording,
+    return (
+        _templates()
+        .get_template("page.html")
+        .render(
+            title="Refused release" if is_refused else _TITLES[document.provenance["command"]],
+            document=document,
+            provenance=document.provenance,
+            synthetic=document.provenance["synthetic"],
+            scope=scope(document),
+            answers=list(answers(document)),
+            cards=list(cards(document)),
+            local_search=(found := document.provenance.get("local_search"))
+            and local_search_sentence(found),
+            limits=document.of_analysis("limit"),
+            unchecked=_unchecked(document),
+            charts=charts(document),
+            forests=forests(document),
+            release_tables=release_tables(document),
+            model_tables=model_tables(document),
+            costs=_costs(document),
+            settings=_settings(document.provenance),
+            subject_name=subject_name,
+            wording=wording,
+        )
     )
 
 

@@ -46,6 +46,11 @@ def _with(frame: Eager, *columns: pl.Series) -> Eager:
 def looked_up(cells: pl.Series, lookup: Lookup) -> pl.Series:
     """Small whole numbers, as codes, dates and categoricals are underneath, index an array."""
     old, keys = lookup.old.to_physical(), cells.to_physical()
+    if old.dtype.is_integer() and np.array_equal(old, np.arange(len(old))) and not keys.has_nulls():
+        if not (lookup.new.dtype.is_integer() and not lookup.new.has_nulls()):
+            return lookup.new.gather(keys)
+        new = lookup.new.to_numpy()
+        return keys if lookup.new.equals(old, check_dtypes=True) else pl.Series(new.take(keys))
     if (
         len(old)
         and old.dtype.is_integer()

@@ -17,10 +17,10 @@ from cohortveil.data.field import Field
 from cohortveil.data.levels import single_codes
 from cohortveil.data.parse.values import Conventions, canonical
 from cohortveil.data.spelling import among
-from cohortveil.deid.classes import CLASS, SIZE, group_sizes
+from cohortveil.deid.classes import CLASS, SIZE, among_classes, group_sizes
 from cohortveil.findings import SMALLEST_NAMED_GROUP
 
-_ITEM, _HOLDERS = "__item", "__holders"
+_ITEM = "__item"
 _BLANK = 0
 
 
@@ -57,26 +57,29 @@ class Secret:
         named = values[usual] if usual and top[SIZE][0] >= SMALLEST_NAMED_GROUP else None
         return cls(name, items, harmless, usual == _BLANK, named)
 
-    def disclosing(self, frame: Frame) -> IntArray:
+    def disclosing(self, frame: Frame, patients: pl.DataFrame) -> IntArray:
         """The classes in which each patient who has a value has the same one, and not harmless.
 
         A blank hides nothing, unless most patients have one, as where only a yes is recorded. Then
-        it takes more than half of the class to give a value away.
+        it takes more than half of the class to give a value away. `patients` has each class's size.
         """
-        frame = _itemized(frame.select(CLASS, PATIENT, self.column), self.column, self.items)
-        held = tallied(frame, CLASS, _ITEM, PATIENT).drop(RECORDS)
-        known = (
-            held.filter(nw.col(_ITEM) != _BLANK) if (self.items[_ITEM] == _BLANK).any() else held
-        )
-        harmless = np.flatnonzero(self.harmless).tolist()
-        telling = known.filter(~nw.col(_ITEM).is_in(harmless)) if harmless else known
-        holders = tallied(telling, CLASS, _ITEM).rename({RECORDS: _HOLDERS})
-        found = left_join(holders, group_sizes(known, CLASS, True), CLASS)
-        found = found.filter(nw.col(_HOLDERS) == nw.col(SIZE)).select(CLASS, _HOLDERS)
+        item, holders = pl.col(_ITEM), pl.col(RECORDS)
+        telling = ~item.is_in([_BLANK, *np.flatnonzero(self.harmless)])
+        # Few classes have as many records of one item as they have patients with a value.
+        cells = fetched(tallied(frame, CLASS, self.column)).join(self.items, self.column)
+        cells = cells.group_by(CLASS, _ITEM).agg(holders.sum()).join(patients[[CLASS, SIZE]], CLASS)
+        blanks = (holders * (item == _BLANK)).sum().over(CLASS)
+        suspects = cells.filter(telling & (holders + blanks >= pl.col(SIZE)))[CLASS]
+        if suspects.is_empty():
+            return suspects.to_numpy()
+        frame = among_classes(frame.select(CLASS, PATIENT, self.column), suspects)
+        frame = _itemized(frame, self.column, self.items)
+        known = fetched(group_sizes(frame.filter(nw.col(_ITEM) != _BLANK), CLASS, True))
+        held = fetched(tallied(tallied(frame, CLASS, _ITEM, PATIENT), CLASS, _ITEM)).filter(telling)
+        found = held.join(known.select(CLASS, pl.col(SIZE).alias(RECORDS)), [CLASS, RECORDS])
         if self.is_mostly_blank:
-            found = left_join(found, group_sizes(held, CLASS, True), CLASS)
-            found = found.filter(nw.col(_HOLDERS) * 2 > nw.col(SIZE))
-        return np.unique(fetched(found.select(CLASS))[CLASS].to_numpy())
+            found = found.join(patients[[CLASS, SIZE]], CLASS).filter(2 * holders > pl.col(SIZE))
+        return np.unique(found[CLASS].to_numpy())
 
 
 def _itemized(frame: Frame, name: str, items: pl.DataFrame) -> Frame:

@@ -112,18 +112,23 @@ class Requirement:
 
     def failing(self, frame: Frame) -> IntArray:
         """The classes, among records with `CLASS`, that break k, l or t, or disclose a value."""
+        sizes = self._sizes(frame, self.per_patient)
         failing = [
-            self._small(frame),
-            *(each.failing(frame, self.per_patient) for each in self.protections),
-            *(each.disclosing(frame) for each in self.secrets),
+            self._small(sizes),
+            *(it.failing(frame, self.per_patient) for it in self.protections),
         ]
+        if self.secrets:
+            patients = sizes if self.per_patient else self._sizes(frame, True)
+            failing += [it.disclosing(frame, patients) for it in self.secrets]
         return np.unique(np.concatenate(failing))
 
-    def _small(self, frame: Frame) -> IntArray:
-        if self.k == 1:
-            return np.empty(0, np.int64)
-        small = group_sizes(frame, CLASS, self.per_patient).filter(nw.col(SIZE) < self.k)
-        return fetched(small.select(CLASS))[CLASS].to_numpy()
+    def _sizes(self, frame: Frame, per_patient: bool) -> pl.DataFrame:
+        if self.k == 1 and not self.secrets:
+            return pl.DataFrame(schema=dict.fromkeys((CLASS, SIZE), pl.Int64))
+        return fetched(group_sizes(frame, CLASS, per_patient))
+
+    def _small(self, sizes: pl.DataFrame) -> IntArray:
+        return sizes.filter(pl.col(SIZE) < self.k)[CLASS].to_numpy()
 
     def as_known(self, frame: Frame) -> Frame:
         """The records with the classes that k counts."""
@@ -138,7 +143,9 @@ class Requirement:
             if self.known_records:
                 known = without_rare_combinations(known, self.k, self.known_records)
             else:
-                known = _without(known, self._small(kept_records(known)))
+                known = _without(
+                    known, self._small(self._sizes(kept_records(known), self.per_patient))
+                )
             frame = known.drop(CLASS).rename({WHOLE_CLASS: CLASS})
             failing = self.failing(kept_records(frame))
             if not len(failing):
@@ -150,7 +157,9 @@ class Requirement:
         """Count again from nothing but the cohort's rows."""
         frame = classified(cohort, cohort.named("quasi"))
         known = self.as_known(frame)
-        if len(self.failing(frame)) or (self.restating and len(self._small(known))):
+        if len(self.failing(frame)) or (
+            self.restating and len(self._small(self._sizes(known, self.per_patient)))
+        ):
             return False
         return not (self.known_records and has_rare_combination(known, self.k, self.known_records))
 

@@ -8,8 +8,8 @@ import narwhals as nw
 import polars as pl
 
 from cohortveil.data.cohort import PATIENT
-from cohortveil.data.engine import RECORDS, Frame, figures, left_join, pinned, tallied
-from cohortveil.deid.classes import CLASS, Sizes, classified
+from cohortveil.data.engine import RECORDS, Frame, fetched, figures, pinned, tallied
+from cohortveil.deid.classes import CLASS, Sizes, among_classes, classified, group_sizes
 from cohortveil.deid.criteria.combinations import COMBINATION, combination_count, combinations
 from cohortveil.deid.criteria.linked import MOST_COMBINATIONS
 from cohortveil.deid.release import Release
@@ -42,7 +42,9 @@ def controlled_findings(release: Release, known: Frame, sizes: Sizes) -> Finding
 def public_findings(release: Release, least: int) -> Findings:
     """Below `least`, the smallest class settles the decision, and nothing more is counted."""
     names = release.cohort.named("quasi", "feature")
-    frame = pinned(classified(release.released, names))
+    frame = release.kept_rows
+    if release.cohort.named("feature"):
+        frame = pinned(classified(release.released, names))
     known = release.requirement.as_known(frame)
     sizes = Sizes.of(known, release.requirement.per_patient)
     columns = [*names, *release.requirement.restating]
@@ -56,14 +58,16 @@ def public_findings(release: Release, least: int) -> Findings:
 
 def _disclosure(release: Release, frame: Frame, method: str | None) -> Iterator[Measure]:
     """Patients and classes, for all sensitive columns together and then for each."""
-    found = {it.column: pl.Series(it.disclosing(frame)) for it in release.plan.secrets}
-    together = pl.concat([pl.Series(dtype=pl.Int64), *found.values()]).unique()
+    secrets, none = release.plan.secrets, pl.Series(dtype=pl.Int64)
+    found = {it.column: none for it in secrets}
+    was_enforced = release.strategy.no_disclosure and not release.uncovered
+    if secrets and not (was_enforced and frame is release.kept_rows):
+        sizes = fetched(group_sizes(frame, CLASS, True))
+        found = {it.column: pl.Series(it.disclosing(frame, sizes)) for it in secrets}
     patients: dict[tuple[int, ...], int] = {(): 0}
-    for name, classes in [(None, together), *found.items()]:
+    for name, classes in [(None, pl.concat([none, *found.values()]).unique()), *found.items()]:
         if (key := tuple(classes.sort())) not in patients:
-            marked = left_join(frame, classes.to_frame(CLASS).with_columns(__told=True), CLASS)
-            told = marked.filter(~nw.col("__told").is_null())
-            (patients[key],) = figures(told, nw.col(PATIENT).n_unique())
+            (patients[key],) = figures(among_classes(frame, classes), nw.col(PATIENT).n_unique())
         details = {"column": name} if name else {}
         kind = "_".join(filter(None, (method, name and "column"))) or None
         for metric, value in (
