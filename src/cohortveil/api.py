@@ -21,7 +21,7 @@ from cohortveil.jobs.execution.context import JobInput, JobOutput, read_input, s
 from cohortveil.jobs.execution.cost import measure_costs
 from cohortveil.jobs.execution.provenance import provenance
 from cohortveil.jobs.execution.workers import Progress, Workers, unwatched
-from cohortveil.output import Writer, check_destination, publish
+from cohortveil.output import Writer, check_destination, check_room, publish
 from cohortveil.report.page import render_recipient
 from cohortveil.report.words.english import worded, worded_notes
 from cohortveil.results import Results
@@ -35,6 +35,7 @@ PathText = str | PathLike[str]
 
 _REPORT_FILES = ("results.json", "report.html")
 _RECIPIENT_PAGE = "recipient.html"
+_USUAL_OUTPUT_BYTES = 2_000_000
 _PRODUCTS = {
     "deidentify": tuple(f"released.{format}" for format in get_args(TableFormat)),
     "train": ("model.safetensors", "model.onnx"),
@@ -231,6 +232,8 @@ def _carry_out(
     if folder is not None:
         check_destination(folder, (*_REPORT_FILES, *products), inputs)
         _refuse_other_products(folder, command)
+        if private:  # a full disk must not waste the budget
+            check_room(folder, _USUAL_OUTPUT_BYTES)
     job = read_input(study, data, workers, engine, private)
     output = work(job)
     findings = worded(Findings.merged([output.findings, measure_costs(job.meter.costs)]))

@@ -63,6 +63,7 @@ def init(
     encoding: Encoding = "utf-8",
     member: str | None = None,
     delimiter: Delimiter = None,
+    release: list[str] | None = None,
 ) -> None:
     """Print a draft study file for a person to review.
 
@@ -71,6 +72,7 @@ def init(
         outcome: The column that models should predict.
         positive: An outcome value that counts as positive. Repeat it for several.
         member: The file in a zip, or the sheet in a workbook.
+        release: Columns to release though they are not recognized, separated by commas.
     """
     _print_file(cohortveil.init(**locals()))
 
@@ -203,24 +205,28 @@ def run(
 @app.command(sort_key=9)
 def budget(
     *,
-    records: int,
-    batch_size: int,
-    epochs: int,
+    records: int | None = None,
+    batch_size: int | None = None,
+    epochs: int | None = None,
     noise: float | None = None,
     epsilon: float | None = None,
+    membership_auroc: float | None = None,
+    membership_tpr: float | None = None,
     delta: float | None = None,
     accountant: Literal["pld", "rdp"] = "pld",
     orders: str | None = None,
     as_json: Annotated[bool, Parameter(name="--json")] = False,
 ) -> None:
-    """Find DP-SGD's epsilon from its noise, or its noise from an epsilon.
+    """Find epsilon, noise and the best possible attack, from any one of them.
 
     Args:
         records: The count of the protected unit: patients, or records where unit = "record".
-        batch_size: The expected count of that unit in a batch.
+        batch_size: The expected count of that unit in a batch; by default everyone.
         epochs: Passes over the data.
         noise: The noise multiplier.
         epsilon: The epsilon to reach.
+        membership_auroc: The highest AUROC that any membership attack may have.
+        membership_tpr: The largest share of members that any may find at 1% false alarms.
         delta: By default the smaller of 1e-5 and 1 / (10 x records).
         accountant: Privacy loss distributions, or the looser Renyi bound.
         orders: The Renyi orders, separated by commas.
@@ -233,6 +239,7 @@ def budget(
     answer = cohortveil.budget(
         records, batch_size, epochs,
         noise=noise, epsilon=epsilon, delta=delta, accountant=accountant, orders=numbers,
+        membership_auroc=membership_auroc, membership_tpr=membership_tpr,
     )  # fmt: skip
     if answer.warning:
         print(f"Warning: {answer.warning}", file=sys.stderr)
@@ -240,7 +247,8 @@ def budget(
         print(json.dumps(asdict(answer)))
     else:
         print(f"epsilon {answer.epsilon:.5g}\nnoise {answer.noise:.5g}\nsteps {answer.steps}")
-        print(f"delta {answer.delta:g}")
+        print(f"delta {answer.delta:g}\nauroc_bound {answer.auroc_bound:.4f}")
+        print(f"tpr_bound {answer.tpr_bound:.4f}\nadvantage_bound {answer.advantage_bound:.4f}")
 
 
 def _print_file(text: str) -> None:

@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -24,9 +25,21 @@ class FolderWriter:
 Writer = FileWriter | FolderWriter
 
 
+def check_room(folder: Path, size: int) -> None:
+    """Write that many bytes and discard them, which also meets a quota or a limit on file size."""
+    with _naming(folder), tempfile.TemporaryFile(dir=_nearest(folder)) as file:
+        file.write(secrets.token_bytes(size))
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _nearest(folder: Path) -> Path:
+    return next(path for path in (folder, *folder.absolute().parents) if path.exists())
+
+
 def check_destination(folder: Path, names: Iterable[str], inputs: Collection[Path]) -> None:
     """Refuse a destination that can't be written, or whose files would replace an input."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    nearest = _nearest(folder)
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"Can't write to {folder}: {nearest} is not a writable folder.")
     for name in names:

@@ -14,6 +14,8 @@ from cohortveil.draft.profiles import SURE_MARKERS
 from cohortveil.draft.study_file import draft_study
 from cohortveil.errors import InputError
 
+pytestmark = pytest.mark.filterwarnings("ignore::cohortveil.errors.InputWarning")
+
 ALWAYS = {"blank_patient": "drop", "missing": list(SURE_MARKERS)}
 
 
@@ -148,8 +150,9 @@ def test_what_would_give_back_an_id_or_a_quasi_identifier_is_not_released(record
         lives=pl.when(pl.int_range(pl.len()) < 4).then(pl.format("with {}", "index")).otherwise(0),
         pulse=row % 50 + 55,
     )
-    text, _, kinds = drafted(table)
-    assert {name for name in kinds if kinds[name] != "identifier"} == {"icd10", "pulse"}
+    text, study, kinds = drafted(table)
+    assert {name for name in kinds if kinds[name] != "identifier"} == {"icd10", "pulse", "title"}
+    assert study["columns"]["title"]["release"] is False
     assert "# seen: dates with two-digit years" in text
 
 

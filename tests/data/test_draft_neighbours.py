@@ -94,7 +94,7 @@ def test_the_usual_draft(draft):
         "visit_date",
         "category",
     )
-    assert not {"arm", "unit_open", "unused", "letter"} & study["columns"].keys()
+    assert not {"unit_open", "unused", "letter"} & study["columns"].keys()
 
 
 @pytest.mark.filterwarnings("ignore:A few cells")

@@ -15,10 +15,18 @@ COLUMNS = {
     "smoking": {"role": "sensitive"},
 }
 STRATEGIES = {
-    "global": {"search": "global", "k": 5, "group_rare": {"department": 60}, "safe_harbor": True},
+    "global": {
+        "search": "global",
+        "k": 5,
+        "group_rare": {"department": 60},
+        "safe_harbor": True,
+        "no_disclosure": True,
+        "objective": "entropy",
+    },
     "local": {"search": "local", "k": 3, "suppression_weights": True},
     "linked": {
         "generalize": {"age": 40, "diagnosis": "hidden"},
+        "keep_back": ["department"],
         "k": 4,
         "l_diversity": 2,
         "t_closeness": 0.3,
@@ -45,9 +53,9 @@ def test_the_engines_agree(spark, records, tmp_path, name):
         for engine, data in (("polars", records), ("spark", frame))
     )
     assert distributed.verdicts == local.verdicts
-    assert distributed.select(analysis="reidentification") == local.select(
-        analysis="reidentification"
-    )
+    assert distributed.decisions == local.decisions
+    for analysis in ("reidentification", "disclosure"):
+        assert distributed.select(analysis=analysis) == local.select(analysis=analysis)
     written = [pl.read_parquet(tmp_path / "polars/released.parquet")]
     written.append(pl.read_parquet(tmp_path / "spark/released.parquet/*.parquet"))
     assert written[0].sort(pl.all()).equals(written[1].sort(pl.all()))

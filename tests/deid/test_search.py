@@ -81,15 +81,14 @@ def test_the_order_of_the_rows_changes_no_figure(example, search):
     assert first.table.sort("row").equals(second.table.sort("row"))
 
 
-@pytest.mark.parametrize("time_limit", [1e-9, 5])
-def test_fifteen_columns_and_ten_rows_get_an_answer_that_says_if_it_is_proven(time_limit):
-    ages = np.random.default_rng(0).integers(0, 90, (10, 15))
-    data = pl.DataFrame(ages)
-    strategy = {"search": "global", "k": 2, "time_limit": time_limit}
-    results = release(data, dict.fromkeys(data.columns, "age"), strategy)
+def test_a_search_that_runs_out_of_time_passes_off_no_hidden_table():
+    data = pl.DataFrame(np.random.default_rng(0).integers(0, 90, (10, 15)))
+    columns, strategy = dict.fromkeys(data.columns, "age"), {"search": "global", "k": 2}
+    results = release(data, columns, strategy | {"time_limit": 5})
     assert results.table.group_by(data.columns).len()["len"].min() >= 2
-    (loss,) = results.select(metric="loss")
-    assert loss.details["optimal"] is (time_limit > 1)
+    assert results.select(metric="loss")[0].details["optimal"] is True
+    with pytest.raises(cohortveil.InputError, match="ran out of its time_limit"):
+        release(data, columns, strategy | {"time_limit": 1e-9})
 
 
 def test_the_chosen_levels_can_be_pasted_and_verified_on_another_extract():

@@ -7,14 +7,14 @@ from cohortveil.jobs.deciding.choice import with_choice
 from cohortveil.jobs.deciding.gate import gate
 from cohortveil.jobs.deciding.products import ModelProduct, TableProduct
 from cohortveil.report.words.english import worded
-from cohortveil.study.limits import Limits
+from cohortveil.study.limits import Limits, Policy
 
 TABLE, MODEL = TableProduct("s"), ModelProduct("s", "m", "patient", True)
-LOOSEST = dict.fromkeys(Limits.model_fields, 0.9) | {"k": 1, "epsilon": 100}
+LOOSEST = dict.fromkeys(Limits.model_fields, 0.9) | {"k": 1, "l": 1, "disclosed": 9, "epsilon": 100}
 
 
 def passes(findings, products=(TABLE, MODEL), **limits):
-    return gate(products, findings, Limits(**limits))[1]
+    return gate(products, findings, Policy(Limits(**limits)))[1]
 
 
 def chosen(findings, **limits):
@@ -22,20 +22,27 @@ def chosen(findings, **limits):
     products = [
         ModelProduct(*it, "patient", True) if it[1] else TableProduct(it[0]) for it in subjects
     ]
-    rows = with_choice(products, findings, Limits(**limits)).measures
+    policy = Policy(Limits(**limits))
+    rows = with_choice(products, gate(products, findings, policy)[0], policy).measures
     return worded(Findings(rows[-1:])).measures[0]
 
 
-def table(name, smallest=5, loss=0.1):
+def table(name, smallest=5, loss=0.1, disclosed=0):
     figures = {
-        "smallest_class": smallest,
         "prosecutor_average": 0.02,
         "singled_out_patients": 40,
         "patients": 100,
         "suppression_rate": 0.03,
         "loss": loss,
     }
-    measures = tuple(Measure("reidentification", *figure) for figure in figures.items())
+    covered = {"has_quasi": True, "columns": ["age"], "restating": {}}
+    measures = (
+        *(Measure("reidentification", *figure) for figure in figures.items()),
+        Measure("reidentification", "smallest_class", smallest, details=covered),
+        Measure("reidentification", "distinct_l", 2, method="sensitive"),
+        Measure("reidentification", "t", 0.2, method="sensitive"),
+        Measure("disclosure", "disclosed_patients", disclosed),
+    )
     return Findings(measures, (Verdict("reidentification", "undetermined", "count", ""),)).about(
         name
     )
@@ -60,6 +67,8 @@ def model(strategy, name, outcome="not_detected", auroc=0.7, epsilon=None):
         ("singled_out", 0.4, 0.39),
         ("suppression_rate", 0.03, 0),
         ("epsilon", 1, 0.99),
+        ("l", 2, 3),
+        ("t", 0.2, 0.19),
     ],
 )
 def test_a_limit_holds_up_to_its_value_and_ignores_the_source(key, loose, tight):
@@ -98,11 +107,11 @@ def test_the_choice_is_the_best_model_that_meets_every_limit():
     assert (choice.strategy, choice.model) == ("safe", "weak")
 
 
-def test_when_nothing_passes_the_choice_says_what_to_change():
+def test_when_nothing_passes_the_choice_is_the_closest():
     findings = Findings.merged([table("a", loss=0.3), table("b", loss=0.2)])
     choice = chosen(findings, k=11)
     assert (choice.strategy, choice.details["met"]) == ("b", False)
-    assert "larger k" in choice.details["advice"][0]
+    assert "comes closest" in choice.details["summary"]
 
 
 @pytest.mark.parametrize("key", Limits.model_fields)
@@ -111,7 +120,7 @@ def test_a_product_whose_figure_is_missing_is_held(key):
     blank = Findings(tuple(replace(row, value=None) for row in complete.measures))
     assert passes(complete, **{key: LOOSEST[key]})
     for findings in (Findings(), blank, complete.about("another", "one")):
-        gated, passed = gate([TABLE, MODEL], findings, Limits(**{key: LOOSEST[key]}))
+        gated, passed = gate([TABLE, MODEL], findings, Policy(Limits(**{key: LOOSEST[key]})))
         assert not passed
         assert any(
             "fails the limit" in it.details.get("summary", "")
@@ -135,7 +144,7 @@ def test_no_products_pass_nothing():
 
 @pytest.mark.parametrize("product", [TABLE, MODEL, replace(MODEL, has_sensitive_inputs=False)])
 def test_every_limit_is_checked_or_listed_as_not_applying(product):
-    rows = gate([product], Findings(), Limits(**LOOSEST))[0].measures
+    rows = gate([product], Findings(), Policy(Limits(**LOOSEST)))[0].measures
     assert [row.metric for row in rows] == list(Limits.model_fields)
     checked = {row.metric for row in rows if row.analysis == "limit"}
     assert ("k" in checked, "epsilon" in checked) == (product is TABLE, product is not TABLE)
@@ -178,3 +187,45 @@ def test_something_useless_is_called_useless(useless):
     assert (
         chosen(Findings.merged([findings, table("t"), model("t", "m", auroc=0.6)])).strategy == "t"
     )
+
+
+def decided(findings, product, audience=None, **limits):
+    gated, passed = gate([product], findings, Policy(Limits(**limits), audience))
+    return {it.audience: it.decision for it in gated.decisions}, passed
+
+
+@pytest.mark.parametrize(
+    ("figures", "limits", "decision"),
+    [
+        ({"smallest": 5}, {}, "release"),
+        ({"smallest": 4}, {}, "hold"),
+        ({"smallest": 4}, {"k": 3}, "release"),
+        ({"smallest": 5}, {"k": 6}, "hold"),
+        ({"disclosed": 5}, {}, "hold"),
+        ({"disclosed": 5}, {"disclosed": 5}, "release"),
+        ({"disclosed": None}, {}, "hold"),
+    ],
+)
+def test_an_audience_gates_a_table_and_limits_override_its_figures(figures, limits, decision):
+    found = decided(table("s", **figures), TABLE, "controlled", **limits)
+    assert found == ({"controlled": decision}, decision == "release")
+
+
+def test_without_an_audience_both_are_decided_and_neither_gates():
+    assert decided(table("s", 1), TABLE) == ({"controlled": "hold", "public": "hold"}, True)
+
+
+@pytest.mark.parametrize(
+    ("analysis", "outcome", "decision"),
+    [
+        ("membership", "undetermined", "hold"),
+        ("contents", "exposed", "hold"),
+        ("attribute", "exposed", "hold"),
+        ("attribute", "undetermined", "release"),
+        ("extraction", "exposed", "release"),
+    ],
+)
+def test_what_a_model_must_show(analysis, outcome, decision):
+    verdicts = model("s", "m").verdicts
+    changed = (replace(it, outcome=outcome) if it.analysis == analysis else it for it in verdicts)
+    assert decided(Findings((), tuple(changed)), MODEL, "public")[0] == {"public": decision}

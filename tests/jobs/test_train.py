@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 import sys
 
 import numpy as np
@@ -174,3 +176,28 @@ def test_later_models_take_the_ledgers_delta(tmp_path):
     for name in "ab":
         results = cohortveil.train(study, RECORDS, model=name, ledger=tmp_path / "it", workers=1)
         assert results.model.guarantee.delta == total(results).details["delta"] == 1e-8
+
+
+def test_a_full_disk_is_found_before_any_budget_is_spent(study, tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "fsync", full)
+        with pytest.raises(OSError, match="No space") as caught:
+            cohortveil.train(study, out=tmp_path / "out")
+    assert caught.value.filename == str(tmp_path / "out")
+    assert not study.with_suffix(".ledger.json").exists()
+
+
+def test_a_held_models_remedy_gives_a_release(write_study, tmp_path):
+    more = '[models.deep]\nkind = "mlp"\n[release]\naudience = "public"\n'
+    records = cohortveil.synthetic_records(12_000, seed=1)
+    study = write_study(tmp_path, more, records)
+    study.write_text(study.read_text().replace("[study]", "[limits]\nepsilon = 1.5\n[study]"))
+    held = cohortveil.train(study, workers=1)
+    (decision,) = held.decisions
+    assert (decision.decision, held.model) == ("hold", None)
+    study.write_text(study.read_text() + decision.remedies[0])
+    mended = cohortveil.train(study, workers=1)
+    assert (mended.decisions[0].decision, mended.model.guarantee.epsilon <= 1) == ("release", True)

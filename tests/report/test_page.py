@@ -91,17 +91,19 @@ def test_a_report_is_one_inert_offline_file_that_fits_any_screen(page, reports, 
         assert page.evaluate("document.documentElement.scrollWidth") <= width, (media, width)
 
 
-def test_the_first_screen_has_the_four_answers_and_the_decision(page, reports):
+def test_the_first_screen_has_the_decisions_and_then_the_answers(page, reports):
     page.set_viewport_size({"width": 1280, "height": 900})
     page.goto(reports["run"].as_uri())
-    assert page.locator(".answer h2").all_inner_texts() == [
+    decisions, answers = (page.get_by_label(it, exact=True) for it in ("Decisions", "Answers"))
+    assert decisions.locator(".headline").all_inner_texts()[0] == "Release"
+    assert KOREAN in decisions.inner_text()
+    assert decisions.bounding_box()["y"] + decisions.bounding_box()["height"] < 900
+    assert answers.locator("h2").all_inner_texts() == [
         "Can people be picked out of the table?",
         "Does the model reveal who was in it?",
         "Can the model be copied?",
         "What does protection cost?",
     ]
-    assert KOREAN in page.locator(".answer").first.inner_text()
-    assert page.locator(".decision").bounding_box()["y"] < 800
 
 
 def test_folded_tables_are_printed(page, reports):
@@ -178,6 +180,13 @@ def test_every_metric_that_the_report_asks_for_is_produced(results, monkeypatch,
     more = cohortveil.risk(study, records), cohortveil.train(study, records, ledger=tmp_path / "l")
     constant = records.with_columns(member=pl.col("age") % 2, score=0.5)
     more += (cohortveil.audit(study, constant, member="member", score="score"),)
+    linked = {"k": 2, "link_records": True, "generalize": {"age": 20}}
+    linked = study | {"data": {"patient": "patient_id"}, "strategies": {"it": linked}}
+    leaking = study | {"columns": {"copy": {"role": "feature"}}, "risk": {}}
+    more += (
+        cohortveil.risk(linked | {"risk": {}}, records),
+        cohortveil.train(leaking, records.with_columns(copy="readmitted"), model="plain"),
+    )
     everything, asked, where = [*results.values(), *more], set(), Rows.where
 
     def spy(rows, **wanted):

@@ -137,8 +137,6 @@ def _check(source: Cohort, table: Cohort, strategy: Strategy) -> None:
     quasi = {*source.named("quasi"), *table.named("quasi")}
     for key in ("weights", "min_level", "max_level"):
         check_names(getattr(strategy, key), key, quasi, "a quasi-identifier")
-    if not table.fields:
-        raise InputError("Every column is kept back, so there is no table to release.")
     if (strategy.link_records or strategy.date_shift) and source.patient_column is None:
         raise InputError("link_records and date_shift need [data] patient.")
     if strategy.search and not table.named("quasi"):

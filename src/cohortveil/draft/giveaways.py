@@ -1,56 +1,105 @@
 """Columns that give the outcome away, and would make any model look better than it is."""
 
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
 import polars as pl
 
+from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.data.parse.values import magnitudes
 from cohortveil.data.recognize.topics import topics
 from cohortveil.data.schema import ColumnType
 from cohortveil.draft.profiles import Profile
+from cohortveil.toml_text import toml_key
 
-_SUSPECT_AUROC = 0.95
-_BINS = 20
-_FEWEST_IN_A_CLASS = 10
-
-
-def giveaway(
-    profile: Profile, kind: ColumnType, cells: pl.Series, labels: pl.Series, outcome: str
-) -> str | None:
-    """Why the column should not be a model's input, to judge by a record or two of each patient."""
-    if "death" in topics(outcome) and profile.about & {"death", "end of stay"}:
-        return "by its name it is known only afterwards, so it may give the outcome away"
-    records = pl.DataFrame({"group": _groups(profile, kind, cells), "label": labels})
-    if min(records["label"].sum(), (~records["label"]).sum()) < _FEWEST_IN_A_CLASS:
-        return None
-    if _auroc_alone(records) >= _SUSPECT_AUROC or _has_sure_groups(records):
-        return "it gives the outcome away: it predicts it almost perfectly on its own"
-    return None
+_SUSPECT_ALONE, _SUSPECT_TOGETHER = 0.95, 0.98
+"""AUROCs."""
+_MOST_ERRORS_LEFT = 1 / 3
+"""Of the better column's, so that a partner that adds little is not taken for a giveaway."""
+_BINS, _FEWEST_IN_A_CLASS, _STRONGEST, _ROWS_FOR_PAIRS = 20, 10, 12, 20_000
 
 
-def _groups(profile: Profile, kind: ColumnType, cells: pl.Series) -> pl.Series:
-    if kind not in ("number", "age", "date") or profile.distinct <= _BINS:
-        return cells
-    ranks = (
-        profile.of_keys(cells, magnitudes(profile.labels(kind), kind)).rank("min").cast(pl.Int64)
-    )
-    return ranks * _BINS // max(ranks.count(), 1)
+def giveaways(
+    columns: Iterable[tuple[Profile, ColumnType, pl.Series]], labels: pl.Series, outcome: str
+) -> dict[str, str]:
+    """Why some columns should be no model's input, to judge by a record or two of each patient."""
+    found, groups, areas = {}, {}, {}
+    halves = pl.int_range(len(labels), eager=True).hash().to_numpy() % 2
+    slots = 2 * halves.astype(np.int64) + labels.to_numpy()
+    is_enough = min(labels.sum(), (~labels).sum()) >= _FEWEST_IN_A_CLASS
+    is_death = "death" in topics(outcome)
+    for profile, kind, cells in columns:
+        name = profile.name
+        if is_death and profile.about & {"death", "end of stay"}:
+            found[name] = "by its name it is known only afterwards, so it may give the outcome away"
+        elif is_enough:
+            counts = _counts(codes := _groups(profile, kind, cells), slots)
+            areas[name] = _auroc(counts, _rates(counts, float(labels.to_numpy().mean())))
+            if areas[name] >= _SUSPECT_ALONE or _has_sure_groups(counts.sum(axis=1)):
+                found[name] = (
+                    "it gives the outcome away: it predicts it almost perfectly on its own"
+                )
+            else:
+                groups[name] = codes
+    for pair in _pairs(groups, areas, slots):
+        for name, other in (pair, pair[::-1]):
+            found.setdefault(name, f"it gives the outcome away together with {toml_key(other)}")
+    return found
 
 
-def _auroc_alone(records: pl.DataFrame) -> float:
-    """Each record is scored by its group's rate in the other half of the records."""
-    label, half = pl.col("label"), pl.int_range(pl.len()).hash() % 2
-    positives = label.sum().over("group") - label.sum().over("group", "half")
-    others = pl.len().over("group") - pl.len().over("group", "half")
-    ranks = ((positives + label.mean()) / (others + 1)).rank()
-    above = ranks.filter(label).mean() - (label.sum() + 1) / 2
-    return float(records.with_columns(half=half).select(above / (~label).sum()).item())
+def _groups(profile: Profile, kind: ColumnType, cells: pl.Series) -> IntArray:
+    """Each record's value or range of values, numbered from 1, and 0 for a blank."""
+    if kind in ("number", "age", "date") and profile.distinct > _BINS:
+        ranks = profile.of_keys(cells, magnitudes(profile.labels(kind), kind)).rank("min")
+        cells = ranks.cast(pl.Int64) * _BINS // max(ranks.count(), 1)
+    return cells.rank("dense").fill_null(0).to_numpy().astype(np.int64)
 
 
-def _has_sure_groups(records: pl.DataFrame) -> bool:
+def _counts(codes: IntArray, slots: IntArray, groups: int = 0) -> IntArray:
+    """Records by group, half and outcome."""
+    size = 4 * max(groups, int(codes.max()) + 1)
+    return np.bincount(4 * codes + slots, minlength=size).reshape(-1, 2, 2)
+
+
+def _rates(counts: IntArray, prior: float | FloatArray) -> FloatArray:
+    """For each group and half, the outcome's rate in the other half."""
+    rates: FloatArray = (counts[:, ::-1, 1] + prior) / (counts[:, ::-1].sum(axis=2) + 1)
+    return rates
+
+
+def _auroc(counts: IntArray, rates: FloatArray) -> float:
+    places = np.unique(rates.ravel(), return_inverse=True)[1]
+    without, having = (np.bincount(places, counts[..., label].ravel()) for label in (0, 1))
+    return float(having @ (without.cumsum() - without / 2) / (having.sum() * without.sum()))
+
+
+def _has_sure_groups(counts: IntArray) -> bool:
     """Whether values that nearly always mean the rarer class account for half of it."""
-    rarer = pl.col("label") == (pl.col("label").mean() < 0.5)
-    groups = records.with_columns(rarer).group_by("group").agg(pl.col("label").sum(), pl.len())
-    exceptions = (0.01 * pl.col("len")).clip(1)
-    sure = groups.filter(
-        pl.col("len") - pl.col("label") <= exceptions, pl.col("label") >= _FEWEST_IN_A_CLASS
-    )
-    return bool(sure["label"].sum() >= groups["label"].sum() / 2)
+    rarer, sizes = counts[:, counts.sum(axis=0).argmin()], counts.sum(axis=1)
+    is_sure = (sizes - rarer <= np.maximum(0.01 * sizes, 1)) & (rarer >= _FEWEST_IN_A_CLASS)
+    return bool(rarer[is_sure].sum() >= rarer.sum() / 2)
+
+
+def _pairs(
+    groups: Mapping[str, IntArray], areas: Mapping[str, float], slots: IntArray
+) -> Iterator[tuple[str, str]]:
+    """Each of the strongest columns is tried with every weaker one."""
+    rows = slice(None, None, len(slots) // _ROWS_FOR_PAIRS + 1)
+    slots = slots[rows]
+    if not groups or not 0 < (base := float((slots % 2).mean())) < 1:
+        return
+    codes, odds = {}, {}
+    for name in sorted(groups, key=lambda name: -areas[name]):
+        by_size = np.argsort(-np.bincount(groups[name]), kind="stable").argsort()
+        codes[name] = np.minimum(by_size, _BINS + 1)[groups[name][rows]]
+        rates = _rates(_counts(codes[name], slots), base)
+        odds[name] = rates / (1 - rates)
+    names = list(codes)
+    for place, first in enumerate(names[:_STRONGEST]):
+        least = max(_SUSPECT_TOGETHER, 1 - _MOST_ERRORS_LEFT * (1 - areas[first]))
+        for second in names[place + 1 :]:
+            # Where a combination has few records, it is scored as if the two were independent.
+            prior = (odds[first][:, None] * odds[second] * (1 - base) / base).reshape(-1, 2)
+            counts = _counts(codes[first] * len(odds[second]) + codes[second], slots, len(prior))
+            if _auroc(counts, _rates(counts, prior / (1 + prior))) >= least:
+                yield first, second

@@ -14,26 +14,16 @@ import polars as pl
 
 from cohortveil.data.parse import code_lists, dates, numbers
 from cohortveil.data.parse.values import Conventions, canonical
-from cohortveil.data.recognize.topics import topics
+from cohortveil.data.recognize.topics import WORDS, topics
 from cohortveil.data.schema import AGE_UNITS, Column, ColumnType, Role
 from cohortveil.data.spelling import NO_VALUE, are_words, keys_of
 
 SURE_MARKERS = ("?", *NO_VALUE)
 """These mean a missing value in any column, so every draft lists them all."""
-_LIKELY_MARKERS = (
-    *("-", "--", "---", ".", "..", "x", "n.a.", "none", "nil", "unk", "unknown", "missing"),
-    *("not recorded", "not available", "ND"),
-    *("미상", "없음", "모름", "결측", "미측정", "미입력", "미시행", "해당없음"),
-    "0",
-)
-_SEXES = (
-    *("m", "f", "w", "male", "female", "man", "woman"),
-    *("남", "여", "남자", "여자", "남성", "여성"),
-)
 _MOST_WORDS = 0.25
 _SENTINELS = ("-1", "-9", "-99", "-999", "-9999", "999", "9999", "99999")
 _NO_AGE = ("-1", "999")
-_MARKER_BY_KEY = {marker.lower(): marker for marker in (*_LIKELY_MARKERS, *_SENTINELS)}
+_MARKER_BY_KEY = {marker.lower(): marker for marker in (*WORDS["cells"]["missing"], *_SENTINELS)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +60,9 @@ class Profile:
 
     @property
     def holds_sexes(self) -> bool:
-        return 2 <= self.distinct <= 4 and self.share(self.keys.is_in(_SEXES)) > 0.9
+        return (
+            2 <= self.distinct <= 4 and self.share(self.keys.is_in(WORDS["cells"]["sexes"])) > 0.9
+        )
 
     @cached_property
     def is_measured(self) -> bool:

@@ -8,7 +8,7 @@ import polars as pl
 from cohortveil.data.coding import unit_columns
 from cohortveil.data.parse import ages, diagnoses
 from cohortveil.data.recognize.identifiers import identifier_kind, unmistakable_matches
-from cohortveil.data.recognize.topics import topics
+from cohortveil.data.recognize.topics import WORDS, topics
 from cohortveil.data.schema import Column, ColumnType, Role
 from cohortveil.data.spelling import header_key
 from cohortveil.draft.profiles import Profile
@@ -18,7 +18,7 @@ _MOST_AGE_GROUPS = 30
 _MOST_CATEGORIES = 1000
 _HOLDS_A_YEAR = r"(?:^|[^0-9.]|[0-9]\.[0-9]{1,2}\.)(?:1[89]|2[0-2])[0-9]{2}"
 _YEAR_LAST = r"^[0-9]{1,2}[-./] ?[0-9]{1,2}[-./] ?[0-9]{4}"
-_MONTH_NAME = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_MONTH_NAME = f"(?i:{WORDS['text']['months'].replace(' ', '|')})[a-z]*"
 _SHORT_YEAR = (
     rf"^(?:[0-9]{{1,2}}[-./][0-9]{{1,2}}[-./]|(?:[0-9]{{1,2}}[- ]?)?{_MONTH_NAME}[- ]?)"
     r"[0-9]{2}(?:$|[ :])"

@@ -14,16 +14,18 @@ from cohortveil.data.parse import dates
 from cohortveil.data.read.extract import Extract, as_path, open_extract
 from cohortveil.data.read.table import LINE, not_values
 from cohortveil.data.recognize.identifiers import unmistakable_kind
+from cohortveil.data.recognize.topics import WORDS
 from cohortveil.data.records import outcome_labels
 from cohortveil.data.schema import Column, Outcome, source_of
 from cohortveil.data.spelling import among, header_key
 from cohortveil.draft import writing
 from cohortveil.draft.conventions import with_conventions
-from cohortveil.draft.giveaways import giveaway
+from cohortveil.draft.giveaways import giveaways
 from cohortveil.draft.patients import patient_column
 from cohortveil.draft.profiles import SURE_MARKERS, Profile
 from cohortveil.draft.proposals import Proposal, propose
 from cohortveil.draft.redundancy import without_redundant
+from cohortveil.draft.releasing import release_notes, with_release
 from cohortveil.draft.table import Table
 from cohortveil.errors import InputError, InputWarning
 
@@ -35,12 +37,8 @@ _NO_OUTCOME = """\
 # [outcome]
 # column = "COLUMN"
 # positive = ["VALUE"]"""
+_AUDIENCES = '"controlled" is a named recipient under an agreement, and "public" is anyone.'
 _MOST_ROWS = 50_000
-_YES_AND_NO = (
-    *(("1", "0"), ("true", "false"), ("yes", "no"), ("Y", "N"), ("T", "F")),
-    *(("positive", "negative"), ("예", "아니오"), ("예", "아니요"), ("유", "무"), ("양성", "음성")),
-    *(("dead", "alive"), ("died", "survived"), ("사망", "생존")),
-)
 
 
 def draft_study(
@@ -50,8 +48,12 @@ def draft_study(
     encoding: str = "utf-8",
     member: str | None = None,
     delimiter: str | None = None,
+    release: str | Sequence[str] | None = None,
 ) -> str:
-    """The text of a study file for a path or a frame. With an outcome, it is ready for `run`."""
+    """The text of a study file for a path or a frame. With an outcome, it is ready for `run`.
+
+    A column that is not recognized is kept back from released tables, unless `release` names it.
+    """
     if positive and outcome is None:
         raise InputError("--positive needs --outcome, the column that holds the value.")
     source = source_of(encoding=encoding, member=member, delimiter=delimiter)
@@ -62,6 +64,7 @@ def draft_study(
     whole = Table(cells)
     _refuse_a_record_as_header({name: it.text for name, it in whole.profiles.items()}, origin)
     outcome = outcome and _spelled(outcome, extract, cells.columns)
+    asked = [_spelled(it, extract, cells.columns) for it in _names(release, cells.columns)]
     others = {name: one for name, one in whole.profiles.items() if name != outcome}
     patient = patient_column(others, whole)
     table = whole.by_patient(patient)
@@ -83,6 +86,11 @@ def draft_study(
     }
     births = [name for name in days if "birth" in profiles[name].about]
     proposals |= _derived_age(proposals, births, days, table)
+    if patient in asked:
+        raise InputError(f"--release can't add '{patient}', which identifies patients.")
+    proposals = with_release(proposals, asked)
+    for note in release_notes(proposals, profiles):
+        warnings.warn(note, InputWarning, stacklevel=2)
     columns = {name: one.column for name, one in proposals.items() if one.column}
     births += [name for name in _long_before_the_rest(days) if name not in births]
 
@@ -102,9 +110,17 @@ def draft_study(
         writing.table("data", settings | conventions, *_about_the_patient(patient, profiles)),
         writing.columns_table(proposals),
         writing.table("outcome", chosen.model_dump()) if chosen else _NO_OUTCOME,
+        writing.table("release", {"audience": "controlled"}, _AUDIENCES),
         *writing.strategy_tables(columns, births, table.patient_count),
     ]
     return "\n\n".join(parts) + "\n"
+
+
+def _names(given: str | Sequence[str] | None, columns: Sequence[str]) -> list[str]:
+    """Commas part names, unless they are in a column's own."""
+    items = [given] if isinstance(given, str) else given or ()
+    parts = (part for it in items for part in ([it] if it in columns else it.split(",")))
+    return [part.strip() for part in parts if part.strip()]
 
 
 def _about_the_patient(patient: str | None, profiles: Mapping[str, Profile]) -> list[str]:
@@ -147,7 +163,9 @@ def _spelled(name: str, extract: Extract, columns: Sequence[str]) -> str:
 def _outcome(whole: Profile, common: Profile, positive: Sequence[str] | None) -> Outcome:
     name = whole.name
     if not positive:
-        pairs = (it for it in _YES_AND_NO if not common.many(~among(common.text, it)))
+        pairs = (
+            it for it in WORDS["cells"]["yes_and_no"] if not common.many(~among(common.text, it))
+        )
         if not (common.filled and (pair := next(pairs, None))):
             raise InputError(
                 f"Say with --positive which value of '{name}' is the positive outcome."
@@ -168,16 +186,18 @@ def _without_giveaways(
     firsts = pairs.select(pl.struct(pl.all()).is_first_distinct()).to_series()
     rows = (firsts & labels.is_not_null()).arg_true()
     rows = rows.gather_every(len(rows) // _MOST_ROWS + 1)
-    kept = dict(proposals)
-    for name, proposal in proposals.items():
-        column, profile = proposal.column, table.profiles[name]
-        if not column or column.role == "identifier":
-            continue
-        if why := giveaway(profile, column.type, table[name][rows], labels[rows], outcome.column):
-            # A quasi-identifier such as a diagnosis may rightly decide the outcome.
-            stays = column.role == "quasi" and column.type != "date"
-            kept[name] = replace(proposal, note=why) if stays else Proposal(None, why)
-    return kept
+    columns = {
+        name: it.column
+        for name, it in proposals.items()
+        if it.column and it.column.role != "identifier"
+    }
+    # A quasi-identifier such as a diagnosis may rightly decide the outcome.
+    staying = {name for name, it in columns.items() if it.role == "quasi" and it.type != "date"}
+    inputs = ((table.profiles[name], it.type, table[name][rows]) for name, it in columns.items())
+    return dict(proposals) | {
+        name: replace(proposals[name], note=why) if name in staying else Proposal(None, why)
+        for name, why in giveaways(inputs, labels[rows], outcome.column).items()
+    }
 
 
 def _days(profile: Profile, table: Table) -> pl.Series:

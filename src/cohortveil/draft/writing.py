@@ -15,7 +15,8 @@ _ROLES = {
     "identifier": "Direct identifiers. They are dropped.",
     "quasi": "Quasi-identifiers: what an outsider could know. k-anonymity covers only these.",
     "sensitive": "Sensitive: what an outsider should not learn. Released, and used by models.",
-    "feature": "Features. Released, and used by models. Any that outsiders know should be quasi.",
+    "feature": "Features, which models use. To release one, delete its `release = false`.\n"
+    "# If outsiders could know it, make it quasi too.",
 }
 
 
@@ -73,13 +74,15 @@ def strategy_tables(columns: Mapping[str, Column], births: list[str], patients: 
         "strategies.protected",
         {
             "search": "global",
+            "objective": "entropy",
             "k": K,
+            "no_disclosure": True,
             "max_suppressed": 0.05,
             "generalize": hidden,
             "min_level": {name: level for name, level in levels.items() if name not in hidden},
             "group_rare": rare,
         },
-        f"The levels that lose least while every class holds {K} patients.",
-        "`deidentify` applies the last strategy.",
+        f"The levels that keep most while every class holds {K} patients, and none gives away",
+        "a sensitive value. `deidentify` applies the last strategy.",
     )
     return [coarse, protected]

@@ -24,7 +24,8 @@ _METRICS: dict[str, dict[Format, str]] = {
     },
     "disclosure": {"count": "-disclosed_patients -disclosing_classes"},
     "utility": {
-        "decimal": "+auroc +auprc +accuracy +f1 -brier -log_loss -ece +net_benefit",
+        "decimal": """+auroc +auprc +accuracy +f1 -brier -log_loss -ece +net_benefit
+            implausible_auroc""",
         "percent": "mean_risk prevalence reliability",
         "signed": "+auroc_change -brier_change",
         "count": "-constant -useless",

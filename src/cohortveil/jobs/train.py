@@ -87,11 +87,8 @@ def train_model(
         check = refusal.value, False, {"reason": refusal.reason}
         findings = Findings((limit_row(product, refusal.key, refusal.limit, check),))
         findings, passed = gate([product], findings, replace(study.policy, limits=Limits()))
-    if fitted:
-        fits = partial(_fits_ledger, book, limits)
-        findings = with_model_remedy(
-            job, findings, partial(private_model, study, cohort, members, fits)
-        )
+    remedy = partial(private_model, study, cohort, members, partial(_fits_ledger, book, limits))
+    findings = with_model_remedy(job, findings, remedy)
     findings = _with_totals(findings, book)
     if not (passed and fitted):
         return JobOutput(findings, notes)

@@ -41,6 +41,9 @@ def _notes(document: Document, decision: Row) -> Iterator[str]:
     """What a reader should know beside the reasons."""
     if decision["decision"] == "hold" and not decision["facts"]["remedies"]:
         yield "No change that was tried would let it go."
+    if decision["product"] == "model":
+        rows = document.measures.about((decision["strategy"], decision["model"]))
+        yield from (row["summary"] for row in rows.where(metric="implausible_auroc"))
     if (
         decision["product"] != "table"
         or decision != document.decisions.concerning(document.focus).first()

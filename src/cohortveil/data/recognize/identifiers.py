@@ -6,7 +6,7 @@ import polars as pl
 
 from cohortveil.data.cohort import Cohort
 from cohortveil.data.levels import single_codes
-from cohortveil.data.recognize.topics import topics
+from cohortveil.data.recognize.topics import WORDS, topics
 from cohortveil.errors import InputError
 
 _BIRTHDAY = "[0-9]{2}(?:0[1-9]|1[0-2])(?:0[1-9]|[12][0-9]|3[01])"
@@ -34,24 +34,14 @@ _TYPICAL = {
     "names": r"^(?:Mrs?|Ms|Miss|Dr|Prof)\.? \p{Lu}",
     "IP addresses": r"^(?:[0-9]{1,3}\.){3}[0-9]{1,3}$",
 }
-_KOREAN_NAME = (
-    "^[김이박최정강조윤장임한오서신권황안송류유전홍고문양손배백허남심노하곽성차주우구민진지엄채원천방공현]"
-    " ?[가-힣*○O]{1,2}$"
-)
-_KOREAN_TERM = "[과구시군동면읍도실암염증병통술제약형부팀원]$"
+_TEXT = WORDS["text"]
+_KOREAN_NAME = f"^[{_TEXT['korean_surnames']}] ?[가-힣*○O]{{1,2}}$"
+_KOREAN_TERM = f"[{_TEXT['korean_term_endings']}]$"
 _WORDS_OF_A_NAME = r"^[\p{L}*][\p{L}*.,'\u2019 -]{0,40}$"
-_NO_NAME = r"(?i)^(?:[ynft*]|yes|no|true|false|other|유|무)$"
-_INSTITUTION = r"(?i)\b(?:hospital|clinic|cent(?:er|re)|county|disease|syndrome|ward|st|saint)\b"
-_COMMON_NAMES = """
-james john robert michael william david richard joseph thomas charles christopher daniel matthew
-anthony mark donald steven paul andrew joshua kevin brian george edward peter jason ryan jacob eric
-mary patricia jennifer linda elizabeth barbara susan jessica sarah karen nancy lisa betty margaret
-sandra ashley emily donna michelle carol amanda anna maria laura emma olivia jane alice bob helen
-jose juan luis carlos ana mohammed muhammad ahmed ali wei smith johnson williams jones garcia miller
-davis rodriguez martinez hernandez lopez gonzalez wilson anderson taylor moore martin lee perez
-thompson harris sanchez clark lewis robinson walker allen wright scott nguyen patel singh chen wang
-zhang kim park choi jung kang cho yoon jang lim han seo shin kwon hwang
-"""
+_NO_NAME = ["*", "other", *(word.lower() for pair in WORDS["cells"]["yes_and_no"] for word in pair)]
+_INSTITUTION, _COMMON_NAME = (
+    rf"(?i)\b(?:{'|'.join(_TEXT[key].split())})\b" for key in ("institutions", "names")
+)
 _LONGEST_LABEL = 12
 """In words, on average. Longer cells are prose, in which anything may be written."""
 
@@ -64,7 +54,7 @@ def _are_names(values: pl.Series) -> bool:
     korean = values.str.contains(_KOREAN_NAME) & ~values.str.contains(_KOREAN_TERM)
     if _share(korean) >= 0.7 and (korean & (values.str.len_chars() >= 3)).sum() >= 5:
         return True
-    known = values.str.contains(rf"(?i)\b(?:{'|'.join(_COMMON_NAMES.split())})\b")
+    known = values.str.contains(_COMMON_NAME)
     known &= values.str.contains(_WORDS_OF_A_NAME) & ~values.str.contains(_INSTITUTION)
     return _share(known) >= 0.25 and known.sum() >= 3
 
@@ -72,7 +62,7 @@ def _are_names(values: pl.Series) -> bool:
 def _by_name_and_shape(name: str, values: pl.Series, patients: int) -> str | None:
     about = topics(name)
     numbered = _share(values.str.count_matches("[0-9]") >= 6) >= 0.5
-    worded = values.str.contains(_WORDS_OF_A_NAME) & ~values.str.contains(_NO_NAME)
+    worded = values.str.contains(_WORDS_OF_A_NAME) & ~values.str.to_lowercase().is_in(_NO_NAME)
     if "name" in about and _share(worded) >= 0.5:
         return "names"
     if about & {"contact", "personal number"} and numbered:

@@ -89,7 +89,8 @@ def _after_removals(histories: Frame, rare: Frame, size: int, known: int) -> Fra
     """Remove the worst member of each rare combination whose other members are nowhere worst."""
     ranks = [member(place, _RANK) for place in range(size)]
     rare = rare.select(PATIENT, *(_rank(place, known).alias(ranks[place]) for place in range(size)))
-    rare = rare.with_columns(nw.max_horizontal(ranks).alias(_WORST))
+    worst = nw.max_horizontal(ranks) if size > 1 else nw.col(ranks[0])  # Spark needs two
+    rare = rare.with_columns(worst.alias(_WORST))
     doubted = rare.select(PATIENT, _WORST).unique().with_columns(nw.lit(True).alias("__doubted"))
     for rank in ranks if size > 1 else ():
         rare = engine.left_join(rare, doubted.rename({_WORST: rank}), PATIENT, rank)

@@ -18,6 +18,7 @@ from cohortveil.attacks.membership.subgroups import subgroups
 from cohortveil.attacks.target import Scored
 from cohortveil.data.cohort import Cohort
 from cohortveil.findings import SMALLEST_NAMED_GROUP, Findings, Measure
+from cohortveil.jobs.assess.leakage import leakage_findings
 from cohortveil.jobs.assess.proof import Proof
 from cohortveil.jobs.assess.trial import Trial, restricted
 from cohortveil.jobs.execution.cost import Meter, measure_costs
@@ -111,7 +112,9 @@ class Assessment:
         alone = [
             measured([run], [before] if before else [], values_only) for run, before in self.repeats
         ]
-        return Findings(tuple(with_run_variance(rows, alone, len(self.trials))))
+        rows = list(with_run_variance(rows, alone, len(self.trials)))
+        leakage = leakage_findings(self.cohort, rows, self.trials[0].importance)
+        return Findings((*rows, *leakage.measures))
 
     def _membership(self, attacked: Cohort, resampler: Resampler) -> Findings:
         margins = self.proof.margins

@@ -8,6 +8,7 @@ from cohortveil.arrays import BoolArray
 from cohortveil.attacks.attribute.probe import probe_attribute
 from cohortveil.attacks.extraction.probe import probe_extraction
 from cohortveil.attacks.target import Probe, Scored, Target
+from cohortveil.jobs.assess.leakage import probe_importance
 from cohortveil.jobs.execution.cost import Meter, StageCost
 
 
@@ -17,6 +18,7 @@ class Trial:
     """Answers on every source record, released or not."""
     extraction: Probe = field(default_factory=dict)
     attribute: Probe = field(default_factory=dict)
+    importance: Probe = field(default_factory=dict)
     costs: tuple[StageCost, ...] = ()
 
 
@@ -29,7 +31,7 @@ def probe(target: Target, kept: BoolArray, meter: Meter) -> Trial:
         extraction = probe_extraction(attacked)
     with meter.stage("attribute"):
         attribute = probe_attribute(attacked)
-    return Trial(target.scored, extraction, attribute, tuple(meter.costs))
+    return Trial(target.scored, extraction, attribute, probe_importance(target), tuple(meter.costs))
 
 
 def restricted(scored: Scored, kept: BoolArray) -> Scored:

@@ -22,6 +22,7 @@ from cohortveil.output import publish
 FinishedRun = tuple[Trial, TrainingRecord]
 
 _FOLDER = ".resume"
+_PROBES = "extraction", "attribute", "importance"
 _NOTES = TypeAdapter(tuple[tuple[StageCost, ...], TrainingRecord])
 
 
@@ -62,7 +63,7 @@ class Checkpoints:
 
         costs, record = _NOTES.validate_json(arrays["notes"].tobytes())
         scored = Scored(arrays["members"], arrays["risks"])
-        return Trial(scored, probe("extraction."), probe("attribute."), costs), record
+        return Trial(scored, costs=costs, **{it: probe(f"{it}.") for it in _PROBES}), record
 
     def save(self, key: str, finished: FinishedRun) -> None:
         if self.out is None:
@@ -72,9 +73,9 @@ class Checkpoints:
             "members": trial.scored.members,
             "risks": trial.scored.risks,
             "notes": np.frombuffer(_NOTES.dump_json((trial.costs, record)), np.uint8),
-            **{f"extraction.{name}": array for name, array in trial.extraction.items()},
-            **{f"attribute.{name}": array for name, array in trial.attribute.items()},
         }
+        for kind in _PROBES:
+            arrays |= {f"{kind}.{name}": array for name, array in getattr(trial, kind).items()}
         self.out.mkdir(mode=0o700, parents=True, exist_ok=True)
         writers = {f"{key}.npz": lambda file: np.savez(file, allow_pickle=False, **arrays)}
         publish(self.out / _FOLDER, writers)

@@ -5,7 +5,12 @@ from typing import Any
 
 from cohortveil.findings import LIMIT_ROWS, Decision, Findings, Measure
 from cohortveil.report.words.decisions import pasteable, reason_sentences, remedy_sentence
-from cohortveil.report.words.limits import choice_sentences, limit_sentence, useless_sentence
+from cohortveil.report.words.limits import (
+    choice_sentences,
+    leakage_sentence,
+    limit_sentence,
+    useless_sentence,
+)
 from cohortveil.report.words.releases import HARBOR_RULES, meaning
 from cohortveil.report.words.verdicts import verdict_sentence
 
@@ -49,6 +54,8 @@ def _worded_row(row: Measure, decisions: tuple[Decision, ...]) -> Measure:
         return replace(row, details={**row.details, "summary": limit_sentence(row)})
     if row.metric == "useless":
         return replace(row, details={**row.details, "summary": useless_sentence(row.details)})
+    if row.metric == "implausible_auroc":
+        return replace(row, details={**row.details, "summary": leakage_sentence(row)})
     if row.analysis == "choice":
         advice = [
             remedy_sentence(remedy)

@@ -59,6 +59,15 @@ def useless_sentence(facts: Mapping[str, Any]) -> str:
     return _USELESS[facts["reason"]].format(**facts)
 
 
+def leakage_sentence(row: Measure) -> str:
+    columns = row.details["columns"]
+    suspects = f"It rests on {listed(columns)}. Leave out any" if columns else "Leave out any input"
+    return (
+        f"An AUROC of {row.value:.3f} is implausibly good for a clinical model, so an input may "
+        f"give the outcome away. {suspects} that is known only after the moment of prediction."
+    )
+
+
 def limit_sentence(row: Measure) -> str:
     facts = dict(row.details)
     strategy = None if facts.get("levels_only") else row.strategy
