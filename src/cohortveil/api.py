@@ -197,7 +197,7 @@ def predict(
 ) -> Any:
     """The risk of each raw record, in order, as an array.
 
-    With `keep`, it is a Polars frame of those columns and `risk`. `decimal` and `date_order`
+    With `keep`, or several classes or horizons, it is a Polars frame. `decimal` and `date_order`
     replace the model's own, for records that are written otherwise. Records that are plainly
     coded differently from training are refused, unless `force` is set. `module` allows a torch
     model's code to be loaded.
@@ -212,7 +212,8 @@ def predict(
     )
     kept = [keep] if isinstance(keep, str) else keep or []
     table = scored_records(model, data, kept, written, force)
-    return table["risk"].to_numpy(writable=True) if keep is None else table
+    is_one_number = keep is None and table.width == 1
+    return table.to_series().to_numpy(writable=True) if is_one_number else table
 
 
 def _carry_out(

@@ -130,8 +130,8 @@ def test_an_implausibly_good_model_is_flagged_with_its_columns(followed):
     columns = {"pulse": number, "years_on": number, "event": {"role": "feature"}}
     study = {"study": {"bootstrap": 100}, "outcome": {"column": "y", "positive": "true"}}
     results = cohortveil.train(study | {"columns": columns}, followed, workers=1)
-    (flag,) = results.select(metric="implausible_auroc")
+    (flag,) = results.select(metric="implausible_skill")
     assert set(flag.details["columns"]) == {"event", "years_on"}
     assert "implausibly good" in results.to_html()
     honest = cohortveil.train(study | {"columns": {"pulse": number}}, followed, workers=1)
-    assert not honest.select(metric="implausible_auroc")
+    assert not honest.select(metric="implausible_skill")

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
+from cohortveil.stats.utility import measure_utility, measure_utility_change
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.groups import Group
-from cohortveil.stats.utility import measure_utility, measure_utility_change
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

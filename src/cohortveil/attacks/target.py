@@ -11,7 +11,7 @@ from cohortveil.attacks.settings import AttackSettings
 from cohortveil.data.cohort import Cohort
 
 Predict = Callable[[Cohort], FloatArray]
-"""The probability of a positive outcome for each record."""
+"""The answer for each record, in the form of the cohort's outcome."""
 
 Refit = Callable[[Cohort, int], Predict]
 """Train the target's recipe on other records, from a seed."""
@@ -26,7 +26,7 @@ class Scored:
 
     members: BoolArray
     """For each record, whether its patient was in the training set."""
-    risks: FloatArray
+    answers: FloatArray
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,6 +20,7 @@ from cohortveil.data.parse.values import (
     canonical,
     commonest_spellings,
     in_natural_order,
+    magnitudes,
     positions,
 )
 from cohortveil.data.read.extract import Extract
@@ -113,6 +114,17 @@ def coded(
         fields[name] = Field(column, values, hierarchy=hierarchy, name=name, words=words)
         lookups[name] = Lookup(name, cells["cell"], positions(labels, values))
     return mapped(reading.extract.frame, lookups), fields
+
+
+def cell_numbers(
+    extract: Extract, name: str, column: Column, source: Source, authority: Authority
+) -> tuple[pl.DataFrame, pl.Series]:
+    """A column's distinct cells with their `records`, and the number that each holds."""
+    reading = _Reading(extract, {name: column}, source, authority)
+    cells = reading.distinct[name]
+    numbers = magnitudes(reading.labelled(name, cells, reading.as_read(name)).labels, "number")
+    assert numbers is not None
+    return cells, numbers.fill_nan(None)
 
 
 def _without_times(frame: Frame, names: Iterable[str]) -> Frame:

@@ -22,13 +22,15 @@ from cohortveil.data.field import Field
 from cohortveil.data.levels import generalize
 from cohortveil.data.parse.values import in_natural_order, positions
 from cohortveil.data.read.margins import Skipped
-from cohortveil.data.schema import Level, Role
+from cohortveil.data.schema import Level, Outcome, Role
 from cohortveil.errors import InputError, suggestion
 
 PATIENT = "__patient"
 """In memory, a number below `Cohort.patient_count`. On Spark, the patient's id as text."""
 LABEL = "__label"
-"""Whether the outcome is positive. Present only if the study has an outcome."""
+"""Whether the outcome is positive, or else rare or high. Present if the study has an outcome."""
+VALUE = "__value"
+"""For an outcome that is not binary: its class's number, its own, or its time."""
 DRAW = "__draw"
 
 
@@ -37,11 +39,11 @@ class Cohort:
     """The declared columns of an extract. Identifiers and unlisted columns are already gone."""
 
     frame: Frame = dataclasses.field(repr=False)
-    """One Int32 column of codes for each field, then `PATIENT` and `LABEL`."""
+    """One Int32 column of codes for each field, then `PATIENT`, `LABEL` and `VALUE`."""
     fields: Mapping[str, Field]
     patient_count: int
     """Patients in the source. Subsets keep it, so a patient's number is the same in all."""
-    outcome: str | None = None
+    task: Outcome | None = None
     synthetic: bool = False
     patient_column: str | None = None
     """None if each row is a person."""
@@ -58,13 +60,17 @@ class Cohort:
         return tuple(name for name, field in self.fields.items() if field.column.role in roles)
 
     @property
+    def outcome(self) -> str | None:
+        return self.task.column if self.task else None
+
+    @property
     def inputs(self) -> tuple[str, ...]:
         """The columns that a model learns from."""
-        return tuple(name for name in self.fields if name != self.outcome)
+        return tuple(name for name in self.fields if not (self.task and name in self.task.columns))
 
     @property
     def sensitive_inputs(self) -> tuple[str, ...]:
-        return tuple(name for name in self.named("sensitive") if name != self.outcome)
+        return tuple(name for name in self.named("sensitive") if name in self.inputs)
 
     def only(self, names: Collection[str]) -> "Cohort":
         gone = [name for name in self.fields if name not in names]

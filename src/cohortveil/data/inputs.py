@@ -40,7 +40,7 @@ def fingerprint(
     digests = []
     if (source.path if data is None else as_path(data)) is None:
         kept = {name: column for name, column in columns.items() if column.role != "identifier"}
-        names = [*source_columns(kept), source.patient, outcome.column if outcome else None]
+        names = [*source_columns(kept), source.patient, *(outcome.columns if outcome else ())]
         digests.append(checksum(open_extract(source, [*filter(None, names)], data).frame))
     for path in input_files(source, columns, data):
         check_exists(path)

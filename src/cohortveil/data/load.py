@@ -8,14 +8,14 @@ import narwhals as nw
 import polars as pl
 
 from cohortveil.data.coding import coded, refuse_undeclared_units, source_columns, unit_columns
-from cohortveil.data.cohort import LABEL, PATIENT, Cohort
+from cohortveil.data.cohort import LABEL, PATIENT, VALUE, Cohort
 from cohortveil.data.engine import count, fetched, numbered
 from cohortveil.data.field import Field
 from cohortveil.data.parse.conventions import Authority
 from cohortveil.data.read.extract import Extract, open_extract
 from cohortveil.data.read.table import LINE
-from cohortveil.data.records import check_id_spellings, with_labels, with_patients
-from cohortveil.data.schema import Column, Hierarchy, Level, Outcome, Source
+from cohortveil.data.records import OutcomeReader, check_id_spellings, with_labels, with_patients
+from cohortveil.data.schema import Column, Hierarchy, Level, Source
 from cohortveil.data.spelling import header_key, present_text
 from cohortveil.errors import InputError
 from cohortveil.settings import Engine
@@ -24,7 +24,7 @@ from cohortveil.settings import Engine
 def load_cohort(
     source: Source,
     columns: Mapping[str, Column],
-    outcome: Outcome | None,
+    outcome: OutcomeReader | None,
     data: Any = None,
     engine: Engine = "polars",
     *,
@@ -36,17 +36,21 @@ def load_cohort(
     """
     outcome = _spelled_as_declared(outcome, columns)
     kept = _kept_columns(source, columns, outcome)
+    own = {
+        name: it for name, it in (outcome.columns if outcome else {}).items() if name not in columns
+    }
+    kept |= {name: column for name, column in own.items() if column}
     extract = _open(source, source_columns(kept), data, outcome, engine, unit_columns(kept))
     extract.require(name for name, column in columns.items() if not column.born)
     read = count(extract.frame)
-    extract = _records(extract, source, outcome)
+    authority: Authority = "study" if private else "cells"
+    extract, outcome = _records(extract, source, outcome, authority)
     refuse_undeclared_units(extract, kept)
-    frame, fields = coded(extract, kept, source, "study" if private else "cells")
-    if outcome and outcome.column not in columns:
-        name = outcome.column
+    frame, fields = coded(extract, kept, source, authority)
+    for name in own.keys() - kept.keys():
         fields[name] = Field(Column(role="sensitive"), pl.Series(["0", "1"]), name=name)
         frame = frame.with_columns(nw.col(LABEL).cast(nw.Int32).alias(name))
-    frame = frame.select(name for name in (*fields, PATIENT, LABEL) if name in frame.columns)
+    frame = frame.select(name for name in (*fields, PATIENT, LABEL, VALUE) if name in frame.columns)
     frame, patients, ids = numbered(frame, PATIENT, source.patient is not None)
     check_id_spellings(patients, extract, source)
     known = set(map(header_key, fields))
@@ -54,7 +58,7 @@ def load_cohort(
         frame,
         fields,
         count(patients),
-        outcome=outcome.column if outcome else None,
+        task=outcome,
         patient_column=source.patient,
         patient_ids=ids,
         dropped_records=read - count(extract.frame),
@@ -67,10 +71,10 @@ def read_table(
     source: Source,
     names: Collection[str] | None = None,
     data: Any = None,
-    outcome: Outcome | None = None,
+    outcome: OutcomeReader | None = None,
 ) -> pl.DataFrame:
     """Columns as trimmed text, null where missing, with the rows of the study's cohort."""
-    extract = _records(_open(source, names, data, outcome), source, outcome)
+    extract, _ = _records(_open(source, names, data, outcome), source, outcome)
     table = fetched(extract.frame)
     names = [name for name in extract.origins if name != LINE] if names is None else names
     return pl.DataFrame(
@@ -106,19 +110,26 @@ def code_records(
     return cohort.generalized(levels or {})
 
 
-def _spelled_as_declared(outcome: Outcome | None, columns: Collection[str]) -> Outcome | None:
+def _spelled_as_declared(
+    outcome: OutcomeReader | None, columns: Collection[str]
+) -> OutcomeReader | None:
     """Otherwise the outcome, declared in another letter case, would be a model's input."""
-    if outcome is None or outcome.column in columns:
-        return outcome
-    alike = (name for name in columns if header_key(name) == header_key(outcome.column))
-    return outcome.model_copy(update={"column": next(alike, outcome.column)})
+    if outcome is None:
+        return None
+    declared = {header_key(name): name for name in columns}
+    spelled = {
+        key: declared.get(header_key(value), value)
+        for key, value in outcome
+        if key in ("column", "time") and value not in columns
+    }
+    return outcome.model_copy(update=spelled)
 
 
 def _kept_columns(
-    source: Source, columns: Mapping[str, Column], outcome: Outcome | None
+    source: Source, columns: Mapping[str, Column], outcome: OutcomeReader | None
 ) -> dict[str, Column]:
     kept = {name: column for name, column in columns.items() if column.role != "identifier"}
-    for name in [*kept, *([outcome.column] if outcome else [])]:
+    for name in [*kept, *(outcome.columns if outcome else ())]:
         if source.patient and header_key(name) == header_key(source.patient):
             raise InputError(
                 f"'{name}' is the patient column, so it can't also be released or learned from. "
@@ -133,22 +144,26 @@ def _open(
     source: Source,
     names: Collection[str] | None,
     data: Any,
-    outcome: Outcome | None,
+    outcome: OutcomeReader | None,
     engine: Engine = "polars",
     optional: Collection[str] = (),
 ) -> Extract:
-    also = [name for name in (source.patient, outcome and outcome.column) if name]
+    also = [name for name in (source.patient, *(outcome.columns if outcome else ())) if name]
     names = None if names is None else [*names, *also]
     extract = open_extract(source, names, data, engine, optional=optional)
     extract.require(also)
     return extract
 
 
-def _records(extract: Extract, source: Source, outcome: Outcome | None) -> Extract:
+def _records(
+    extract: Extract, source: Source, outcome: OutcomeReader | None, authority: Authority = "cells"
+) -> tuple[Extract, OutcomeReader | None]:
     origin = extract.origins[LINE].table
     if not count(extract.frame):
         raise InputError(f"There are no records in {origin}, only a header.")
-    extract = with_labels(with_patients(extract, source), source, outcome)
+    extract = with_patients(extract, source)
+    if outcome:
+        extract, outcome = with_labels(extract, source, outcome, authority)
     if not count(extract.frame):
         raise InputError(f"There are no records in {origin} with a patient id and an outcome.")
-    return extract
+    return extract, outcome

@@ -1,19 +1,22 @@
 """Which rows of an extract count as records, whose they are, and what their outcome is."""
 
+from abc import abstractmethod
 from dataclasses import replace
+from typing import NamedTuple
 
 import narwhals as nw
 import polars as pl
 
 from cohortveil.data import engine
-from cohortveil.data.cohort import LABEL, PATIENT
+from cohortveil.data.coding import cell_numbers
+from cohortveil.data.cohort import LABEL, PATIENT, VALUE
 from cohortveil.data.engine import Frame, Lookup
+from cohortveil.data.parse.conventions import Authority
 from cohortveil.data.read.extract import Extract, with_ids
-from cohortveil.data.schema import Outcome, Source
-from cohortveil.data.spelling import NO_VALUE, among, present_text
+from cohortveil.data.schema import Column, Outcome, Source
+from cohortveil.data.spelling import NO_VALUE, present_text
 from cohortveil.errors import InputError
 
-_SYNONYMS = (("1", "true"), ("0", "false"), ("y", "yes"), ("n", "no"))
 _ROUNDED_ID = r"^[0-9](\.[0-9]+)?[eE]\+[0-9]+$"
 _FULL_WIDTH = "[\uff01-\uff5e]"
 
@@ -71,33 +74,68 @@ def check_id_spellings(ids: Frame, extract: Extract, source: Source) -> None:
         )
 
 
-def with_labels(extract: Extract, source: Source, outcome: Outcome | None) -> Extract:
-    """Add `LABEL`, if the study has an outcome."""
-    if outcome is None:
-        return extract
-    name = outcome.column
-    cells = engine.counted(extract.frame, [name])[name]["cell"]
-    text = present_text(cells, (*source.missing, *NO_VALUE))
-    if text.has_nulls() and outcome.blank is None:
-        raise InputError(
-            f"{extract.place_of(name, cells.filter(text.is_null()))}: the outcome is blank. Set "
-            '[outcome] blank to "drop" to leave such records out, or to "negative".'
-        )
-    labels = outcome_labels(text, outcome)
-    frame = engine.mapped(extract.frame, {LABEL: Lookup(name, cells, labels)})
-    return replace(extract, frame=frame.drop_nulls(LABEL) if labels.has_nulls() else frame)
+class OutcomeReader(Outcome):
+    @abstractmethod
+    def read(self, cells: "OutcomeCells") -> "Labels": ...
 
 
-def outcome_labels(text: pl.Series, outcome: Outcome) -> pl.Series:
-    """Whether each cell is positive, or null if its record is to be dropped."""
-    listed = pl.Series(outcome.positive)
-    alike = (word for words in _SYNONYMS if among(listed, words).any() for word in words)
-    labels = among(text, (*outcome.positive, *alike))
-    if outcome.blank == "drop":
-        labels = labels.set(text.is_null(), None)
-    if labels.drop_nulls().n_unique() == 1:
-        raise InputError(
-            f"The outcome '{outcome.column}' has one class: {'every' if labels.any() else 'no'} "
-            "record has a value that [outcome] positive lists."
-        )
-    return labels
+class Labels(NamedTuple):
+    """What the distinct cells of an outcome's columns mean. A null drops its records."""
+
+    outcome: OutcomeReader
+    """With whatever it has learned of the whole cohort."""
+    labels: pl.Series
+    values: pl.Series | None = None
+    values_from: str | None = None
+    """Their column, if it is not the labels' own."""
+
+
+class OutcomeCells:
+    """The distinct cells of an outcome's columns, each in one order."""
+
+    def __init__(
+        self, extract: Extract, source: Source, outcome: Outcome, authority: Authority
+    ) -> None:
+        self._extract, self._source = extract, source
+        self._outcome, self._authority = outcome, authority
+        self.distinct = engine.counted(extract.frame, list(outcome.columns))
+
+    def records(self, name: str) -> pl.Series:
+        return self.distinct[name]["records"]
+
+    def text(self, name: str, advice: str = "") -> pl.Series:
+        blanks = (*self._source.missing, *self._outcome.missing, *NO_VALUE)
+        text = present_text(self.distinct[name]["cell"], blanks)
+        if self._outcome.blank is None:
+            what = "outcome" if name == self._outcome.column else "time of follow-up"
+            remedy = f'Set [outcome] blank to "drop" to leave such records out{advice}.'
+            self.refuse(name, text.is_null(), f"the {what} is blank. {remedy}")
+        return text
+
+    def numbers(self, name: str) -> pl.Series:
+        self.text(name)
+        column = Column(role="sensitive", type="number", missing=self._outcome.missing)
+        cells, numbers = cell_numbers(self._extract, name, column, self._source, self._authority)
+        self.distinct[name] = cells
+        return numbers
+
+    def refuse(self, name: str, faulty: pl.Series, reason: str) -> None:
+        if faulty.any():
+            cells = self.distinct[name]["cell"].filter(faulty)
+            raise InputError(f"{self._extract.place_of(name, cells)}: {reason}")
+
+
+def with_labels(
+    extract: Extract, source: Source, outcome: OutcomeReader, authority: Authority = "cells"
+) -> tuple[Extract, OutcomeReader]:
+    """Add `LABEL`, and `VALUE` if the outcome has one."""
+    cells = OutcomeCells(extract, source, outcome, authority)
+    read, name = outcome.read(cells), outcome.column
+    lookups = {LABEL: Lookup(name, cells.distinct[name]["cell"], read.labels)}
+    if read.values is not None:
+        name = read.values_from or name
+        lookups[VALUE] = Lookup(name, cells.distinct[name]["cell"], read.values.cast(pl.Float64))
+    frame = engine.mapped(extract.frame, lookups)
+    if read.labels.has_nulls() or (read.values is not None and read.values.has_nulls()):
+        frame = frame.drop_nulls(list(lookups))
+    return replace(extract, frame=frame), read.outcome

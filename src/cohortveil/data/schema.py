@@ -3,6 +3,7 @@
 import codecs
 import datetime
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -190,6 +191,13 @@ class Column(Settings):
 
 
 class Outcome(Settings):
+    """What reading needs of an `[outcome]` table, whatever its type."""
+
     column: Name
-    positive: Annotated[Texts, Field(min_length=1)] = ("1",)
     blank: Literal["drop", "negative"] | None = None
+    missing: Texts = ()
+
+    @property
+    def columns(self) -> Mapping[str, Column | None]:
+        """Each column that it reads, as it is released. None is the label, as 0 or 1."""
+        return {self.column: None}

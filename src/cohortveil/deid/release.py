@@ -8,7 +8,7 @@ import narwhals as nw
 import numpy as np
 
 from cohortveil.arrays import BoolArray, FloatArray
-from cohortveil.data.cohort import LABEL, PATIENT, Cohort
+from cohortveil.data.cohort import LABEL, PATIENT, VALUE, Cohort
 from cohortveil.data.engine import RECORDS, Frame, count, fetched, pinned, tallied
 from cohortveil.data.schema import Level
 from cohortveil.data.spelling import OTHER_LABEL
@@ -214,4 +214,6 @@ def _is_common(plan: Plan, recoded: Recoded) -> nw.Expr:
 
 
 def _codes_only(frame: Frame, cohort: Cohort) -> Frame:
-    return frame.select(it for it in frame.columns if it in cohort.fields or it in (PATIENT, LABEL))
+    return frame.select(
+        it for it in frame.columns if it in cohort.fields or it in (PATIENT, LABEL, VALUE)
+    )

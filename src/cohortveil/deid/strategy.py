@@ -1,6 +1,6 @@
 """A `[strategies.NAME]` table, and the re-identification keys of `[risk]`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -158,13 +158,13 @@ _ENHANCED |= dict.fromkeys(CODE_TYPES, "prefix2")
 
 
 def default_strategies(
-    columns: Mapping[str, Column], outcome: str | None = None
+    columns: Mapping[str, Column], outcomes: Collection[str] = ()
 ) -> dict[str, Strategy]:
     """The three strategies of the paper, for whichever column types the study has."""
     released = {
         name: column
         for name, column in columns.items()
-        if column.role != "identifier" and name != outcome
+        if column.role != "identifier" and name not in outcomes
     }
 
     def levels(by_type: Mapping[str, Level]) -> dict[str, Level]:

@@ -25,9 +25,11 @@ _METRICS: dict[str, dict[Format, str]] = {
     "disclosure": {"count": "-disclosed_patients -disclosing_classes"},
     "utility": {
         "decimal": """+auroc +auprc +accuracy +f1 -brier -log_loss -ece +net_benefit
-            implausible_auroc""",
+            implausible_skill +c_index +r2 calibration_slope""",
         "percent": "mean_risk prevalence reliability",
-        "signed": "+auroc_change -brier_change",
+        "signed": "+auroc_change -brier_change +c_index_change +r2_change",
+        "brief": """-rmse -mean_absolute_error -mean_absolute_error_change mean_prediction
+            mean_outcome observed_mean calibration_intercept""",
         "count": "-constant -useless",
     },
     "privacy": {
@@ -55,6 +57,23 @@ _METRICS: dict[str, dict[Format, str]] = {
     },
     "cost": {"seconds": "-seconds -seconds_per_step", "megabytes": "-peak_memory"},
     "choice": {"count": "-unmet_limits"},
+}
+
+
+class Skill(NamedTuple):
+    """Levels of a metric by which models are compared."""
+
+    name: str
+    guessing: float
+    barely: float
+    clearly: float
+    implausibly: float
+
+
+SKILLS = {
+    "auroc": Skill("AUROC", 0.5, 0.52, 0.55, 0.95),
+    "c_index": Skill("C-index", 0.5, 0.52, 0.55, 0.95),
+    "r2": Skill("R²", 0.0, 0.005, 0.02, 0.9),
 }
 
 

@@ -1,4 +1,4 @@
-"""`predict`: one risk for each raw record, unless they are coded otherwise than in training."""
+"""`predict`: one answer for each raw record, unless they are coded otherwise than in training."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -17,19 +17,28 @@ from cohortveil.data.schema import Source
 from cohortveil.data.spelling import as_inert_text, as_text, header_key
 from cohortveil.errors import InputError, InputWarning
 from cohortveil.learn.model import Model
-from cohortveil.learn.scoring import as_written, coded_records, risks_of
+from cohortveil.learn.scoring import answers_of, as_written, coded_records
 from cohortveil.learn.scoring.mismatches import mismatches
 from cohortveil.report.words.reading import skipped_rows, words_missing
-
-RISK = "risk"
 
 
 def scored_records(
     model: Model, data: Any, keep: Sequence[str], written: Source, force: bool
 ) -> pl.DataFrame:
-    """The kept columns as text, and `RISK`. `written` says how these records are written."""
-    if RISK in map(header_key, keep):
-        raise InputError(f"--keep can't pass a column named '{RISK}' through. Rename it.")
+    """The kept columns as text, and the answers. `written` says how the records are written."""
+    for name in model.head.names:
+        if header_key(name) in map(header_key, keep):
+            raise InputError(f"--keep can't pass a column named '{name}' through. Rename it.")
+    extract, cohort = checked_records(model, data, keep, written, force)
+    cells = fetched(extract.frame)
+    kept = (as_text(cells[name]).alias(name) for name in dict.fromkeys(keep))
+    shown = model.head.shown(answers_of(model, cohort))
+    return pl.DataFrame([*kept, *map(pl.Series, shown, shown.values())])
+
+
+def checked_records(
+    model: Model, data: Any, keep: Sequence[str], written: Source, force: bool
+) -> tuple[Extract, Cohort]:
     model = as_written(model, written)
     extract = open_records(data, model.columns, model.spelling, keep)
     cohort = coded_records(model, extract, "study" if written.decimal else "model")
@@ -44,15 +53,13 @@ def scored_records(
         raise InputError("\n".join([*problems, remedy]))
     doubts = [f"Column '{it.column}' {it.problem}." for it in found if not it.is_plain]
     for note in (*_left_out(extract, cohort), *problems, *doubts):
-        warnings.warn(note, InputWarning, stacklevel=3)
-    cells = fetched(extract.frame)
-    kept = (as_text(cells[name]).alias(name) for name in dict.fromkeys(keep))
-    return pl.DataFrame([*kept, pl.Series(RISK, risks_of(model, cohort))])
+        warnings.warn(note, InputWarning, stacklevel=4)
+    return extract, cohort
 
 
 def as_csv(table: pl.DataFrame) -> str:
     names = as_inert_text(pl.Series(table.columns))
-    columns = (cells if cells.name == RISK else as_inert_text(cells) for cells in table)
+    columns = (cells if cells.dtype.is_float() else as_inert_text(cells) for cells in table)
     return pl.DataFrame(map(pl.Series.alias, columns, names)).write_csv()
 
 

@@ -16,15 +16,16 @@ from cohortveil.learn.contents import Orders, Search
 from cohortveil.learn.features.layout import MatrixLayout
 from cohortveil.learn.features.pooling import declared_keys
 from cohortveil.learn.recipe import Recipe
-from cohortveil.learn.sgd.calibration import Calibration
 from cohortveil.learn.sgd.optimizer import Tuning
+from cohortveil.outcomes.head import Head
+from cohortveil.outcomes.task import Task, task_of
 from cohortveil.privacy.guarantee import Guarantee
 from cohortveil.settings import Settings, Unit
 
 
 class Scorer(Protocol):
     def score(self, layout: MatrixLayout, cohort: Cohort) -> FloatArray:
-        """Each record's logit, before calibration."""
+        """Each record's logits, before calibration."""
 
     def inspect(self, layout: MatrixLayout, members: Cohort, search: Search) -> None:
         """Show the search whatever could describe a few of these records."""
@@ -61,7 +62,7 @@ class Model:
     inputs: Mapping[str, Input]
     layout: MatrixLayout
     scorer: Scorer
-    calibration: Calibration = field(default_factory=Calibration)
+    head: Head
     guarantee: Guarantee | None = None
     tuning: Tuning | None = None
     """The hyperparameters that were used, defaults included. None for trees."""
@@ -70,6 +71,8 @@ class Model:
     seeded: bool = False
     spelling: Source = field(default_factory=Source)
     """How raw records are written: missing markers, encoding, decimal mark and date order."""
+    importance: Mapping[str, float] | None = None
+    """Each column's share in what moves the answers, once `explained` has found it."""
 
     @property
     def columns(self) -> dict[str, Column]:
@@ -80,8 +83,16 @@ class Model:
         return {name: read.level for name, read in self.inputs.items() if read.level is not None}
 
     def predict(self, cohort: Cohort) -> FloatArray:
-        """Each record's risk. Columns that are still raw are generalized as in training."""
-        return self.calibration.risks(self.scorer.score(self.layout, self._at_levels(cohort)))
+        """Each record's answer, in the form of the cohort's own outcome if it has one.
+
+        Columns that are still raw are generalized as in training.
+        """
+        answers = self.head.answers(self.logits(cohort))
+        is_same = not (cohort.task and self.head.support)
+        return answers if is_same else task_of(cohort).aligned(answers, self.head.support)
+
+    def logits(self, cohort: Cohort) -> FloatArray:
+        return self.scorer.score(self.layout, self._at_levels(cohort))
 
     def inspect(self, members: Cohort, orders: Orders, search: Search) -> None:
         cells = {name: members.codes(name)[orders(place)] for place, name in enumerate(self.inputs)}
@@ -101,3 +112,10 @@ class Model:
             raise InputError(f"The model needs columns that are not declared: {', '.join(absent)}.")
         raw = {name: to for name, to in self.levels.items() if cohort.fields[name].level is None}
         return cohort.generalized(raw) if raw else cohort
+
+
+def require_same_outcome(model: Model, task: Task) -> None:
+    if model.head.type != task.type:
+        raise InputError(
+            f"The model's outcome has the type '{model.head.type}', and the study's '{task.type}'."
+        )

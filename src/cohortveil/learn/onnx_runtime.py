@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import logit
 
 from cohortveil.arrays import FloatArray
 from cohortveil.data.cohort import Cohort
@@ -14,6 +13,7 @@ from cohortveil.errors import InputError, import_extra
 from cohortveil.learn.contents import Search
 from cohortveil.learn.features.layout import MatrixLayout, QuantileTransform, Vocabulary
 from cohortveil.learn.onnx_contents import inspect_graph
+from cohortveil.outcomes.head import Head
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,10 +21,11 @@ class OnnxScorer:
     """A graph from `write_onnx`. It is kept as a path, since a session can't go to a worker."""
 
     path: Path
+    head: Head
 
     def score(self, layout: MatrixLayout, cohort: Cohort) -> FloatArray:
-        (risks,) = open_session(self.path).run(None, onnx_inputs(layout, cohort))
-        return np.asarray(logit(risks))
+        (shown,) = open_session(self.path).run(None, onnx_inputs(layout, cohort))
+        return self.head.logits_of(shown.reshape(len(cohort), -1))
 
     def inspect(self, layout: MatrixLayout, members: Cohort, search: Search) -> None:
         inspect_graph(self.path, onnx_inputs(layout, members), search)

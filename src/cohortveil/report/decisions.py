@@ -43,7 +43,7 @@ def _notes(document: Document, decision: Row) -> Iterator[str]:
         yield "No change that was tried would let it go."
     if decision["product"] == "model":
         rows = document.measures.about((decision["strategy"], decision["model"]))
-        yield from (row["summary"] for row in rows.where(metric="implausible_auroc"))
+        yield from (row["summary"] for row in rows.where(metric="implausible_skill"))
     if (
         decision["product"] != "table"
         or decision != document.decisions.concerning(document.focus).first()

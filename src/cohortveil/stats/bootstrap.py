@@ -54,6 +54,14 @@ class Resampler:
     def mean(self, patients: IntArray, values: FloatArray | BoolArray) -> Estimate:
         return self.total(patients, values) / self.total(patients)
 
+    def linearized(self, patients: IntArray, value: float, influence: FloatArray) -> Estimate:
+        """A statistic that is too slow to resample, from its derivative by each record's weight."""
+        moved = self.total(patients, influence)
+        return moved + (float(value) - moved.value)
+
+    def undefined(self) -> Estimate:
+        return Estimate(np.nan, np.full(self.resamples, np.nan), np.zeros(len(self.starts)))
+
     def correlation(self, patients: IntArray, x: FloatArray, y: FloatArray) -> Estimate:
         """Pearson's correlation. It is undefined if either side is constant."""
         count = self.total(patients)

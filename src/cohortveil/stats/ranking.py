@@ -42,7 +42,7 @@ def auroc(
     order, edges, positives, negatives = roc_counts(labels, scores)
     patients, labels = patients[order], labels[order]
     if not (positives[-1] and negatives[-1]):
-        return _undefined(resampler)
+        return resampler.undefined()
     # The share of the other class that a record is ranked rightly against, as in DeLong's method.
     sizes = np.diff(edges)
     if_positive = 1 - (negatives[:-1] + negatives[1:]) / (2 * negatives[-1])
@@ -58,6 +58,28 @@ def auroc(
     return Estimate(value, replicates, resampler.by_patient(patients, slopes))
 
 
+def weighted_auroc(
+    resampler: Resampler,
+    patients: IntArray,
+    labels: BoolArray,
+    scores: FloatArray,
+    weights: FloatArray,
+) -> Estimate:
+    places = np.unique(scores, return_inverse=True)[1]
+    positives, negatives = (np.bincount(places, weights * side) for side in (labels, ~labels))
+    if not (positives.any() and negatives.any()):
+        return resampler.undefined()
+    if_positive = (negatives.cumsum() - negatives / 2) / negatives.sum()
+    if_negative = 1 - (positives.cumsum() - positives / 2) / positives.sum()
+    value = float(if_positive @ positives / positives.sum())
+    slopes = np.where(
+        labels,
+        (if_positive[places] - value) / positives.sum(),
+        (if_negative[places] - value) / negatives.sum(),
+    )
+    return resampler.linearized(patients, value, weights * slopes)
+
+
 def auprc(
     resampler: Resampler, patients: IntArray, labels: BoolArray, scores: FloatArray
 ) -> Estimate:
@@ -65,7 +87,7 @@ def auprc(
     order, edges, positives, _ = roc_counts(labels, scores)
     patients, labels = patients[order], labels[order]
     if not positives[-1]:
-        return _undefined(resampler)
+        return resampler.undefined()
     sizes, flagged, found = np.diff(edges), edges[1:], np.diff(positives)
     precision = positives[1:] / flagged
     value = float(precision @ found / positives[-1])
@@ -77,10 +99,6 @@ def auprc(
     starts = resampler.starts[patients]
     replicates = _resampled_auprc(resampler.tape, starts, resampler.resamples, labels, edges)
     return Estimate(value, replicates, influence)
-
-
-def _undefined(resampler: Resampler) -> Estimate:
-    return Estimate(np.nan, np.full(resampler.resamples, np.nan), np.zeros(len(resampler.starts)))
 
 
 @kernel(error_model="numpy")

@@ -12,7 +12,8 @@ from cohortveil.findings import Measure
 from cohortveil.findings.metrics import METRICS
 from cohortveil.stats.estimate import TAIL
 
-_MAY_BE_NEGATIVE = ("net_benefit", "correlation")
+_MAY_BE_NEGATIVE = ("net_benefit", "correlation", "r2")
+_UNBOUNDED = ("log_loss", "brier", "calibration_slope")
 
 
 def with_run_variance(
@@ -32,12 +33,11 @@ def with_run_variance(
         reach = stdtrit(len(values[key]) - 1, 1 - TAIL) * spread
         low = row.value - math.hypot(row.value - row.low, reach)
         high = row.value + math.hypot(row.high - row.value, reach)
-        if (
-            METRICS[row.analysis, row.metric].format != "signed"
-            and row.metric not in _MAY_BE_NEGATIVE
-        ):
+        form = METRICS[row.analysis, row.metric].format
+        is_free = form == "brief" or row.metric in _UNBOUNDED
+        if not (is_free or form == "signed" or row.metric in _MAY_BE_NEGATIVE):
             low = max(low, 0)
-        yield replace(row, low=low, high=high if row.metric == "log_loss" else min(high, 1))
+        yield replace(row, low=low, high=high if is_free else min(high, 1))
 
 
 def _keys(rows: Sequence[Measure]) -> Iterator[Hashable]:
@@ -45,5 +45,7 @@ def _keys(rows: Sequence[Measure]) -> Iterator[Hashable]:
     seen: Counter[Hashable] = Counter()
     for row in rows:
         method = row.method if row.analysis == "utility" else None  # each run picks its own student
-        seen[key := (row.metric, method, row.group, row.details.get("threshold"))] += 1
+        seen[
+            key := (row.metric, method, row.group, *map(row.details.get, ("threshold", "of")))
+        ] += 1
         yield key, seen[key]

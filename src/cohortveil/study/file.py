@@ -11,11 +11,12 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import Field, PrivateAttr, ValidationError, field_validator, model_validator
 
 from cohortveil.attacks.settings import AttackSettings
-from cohortveil.data.schema import Column, Name, Outcome, Source
+from cohortveil.data.schema import Column, Name, Source
 from cohortveil.deid.strategy import ReidentificationSettings, Strategy, default_strategies
 from cohortveil.errors import InputError, suggestion
 from cohortveil.findings import SOURCE
 from cohortveil.learn.recipe import AnyRecipe, Recipe, default_recipes
+from cohortveil.outcomes.registry import AnyTask
 from cohortveil.settings import Settings, Unit
 from cohortveil.study.limits import Limits, Policy, ReleaseSettings
 
@@ -45,7 +46,7 @@ class Study(Settings):
     study: Protocol = Protocol()
     data: Source = Source()
     columns: Annotated[dict[Name, Column], Field(min_length=1)]
-    outcome: Outcome | None = None
+    outcome: AnyTask | None = None
     strategies: dict[str, Strategy] = Field(default_factory=dict)
     models: dict[str, AnyRecipe] = Field(default_factory=dict)
     risk: Risk = Risk()
@@ -83,8 +84,8 @@ class Study(Settings):
 
     @cached_property
     def all_strategies(self) -> dict[str, Strategy]:
-        outcome = self.outcome.column if self.outcome else None
-        return self.strategies or default_strategies(self.columns, outcome)
+        outcomes = self.outcome.columns if self.outcome else ()
+        return self.strategies or default_strategies(self.columns, outcomes)
 
     @cached_property
     def all_models(self) -> dict[str, Recipe]:

@@ -10,6 +10,7 @@ from cohortveil.arrays import BoolArray
 from cohortveil.attacks.target import Probe
 from cohortveil.data.cohort import Cohort
 from cohortveil.findings import Findings, Measure, Verdict, VerdictOutcome
+from cohortveil.outcomes.task import task_of
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.bounds import binomial_bounds
 from cohortveil.stats.estimate import TAIL, Estimate
@@ -50,7 +51,7 @@ def measure_attribute(
             verdicts=(proven if bound <= margin else _answer("undetermined", "not_attacked"),)
         )
     pooled = {key: np.concatenate([probe[key] for probe in probes]) for key in probes[0]}
-    groups = {"all": True, "outcome=positive": cohort.labels[pooled["rows"]]}
+    groups = {"all": True, f"outcome={task_of(cohort).sides[1]}": cohort.labels[pooled["rows"]]}
     tail = TAIL / (comparisons * len(columns) * len(groups))
     found = [
         _compare(cohort, pooled, chosen, resampler, tail, name, group, len(probes))

@@ -16,6 +16,7 @@ from cohortveil.attacks.target import Probe, Target
 from cohortveil.data.cohort import Cohort
 from cohortveil.data.field import Field
 from cohortveil.findings import SMALLEST_NAMED_GROUP
+from cohortveil.outcomes.task import Truth
 
 _MOST_CLASSES = 5
 _FEWEST_RECORDS_IN_CLASS = 100
@@ -64,8 +65,8 @@ def probe_attribute(target: Target) -> Probe:
             if game is None:
                 continue
             asked = cohort.take(game.rows.repeat(game.candidates.shape[1]))
-            risks = predict(asked.with_codes({name: game.candidates.ravel()}))
-            fits = (risks if positive else 1 - risks).reshape(game.candidates.shape)
+            answers = predict(asked.with_codes({name: game.candidates.ravel()}))
+            fits = Truth.of(asked).chances(answers).reshape(game.candidates.shape)
             members, fold = target.scored.members[game.rows], folds[game.rows]
             by_heart = members & (random.random(len(members)) < _CONTROL_SHARE)
             control = fits.copy()

@@ -11,6 +11,7 @@ from cohortveil.attacks.settings import AttackSettings
 from cohortveil.attacks.target import Probe, Scored, Target
 from cohortveil.data.cohort import Cohort
 from cohortveil.findings import SMALLEST_NAMED_GROUP
+from cohortveil.outcomes.task import task_of
 
 _WIDTH = 800
 _SCORED_RECORDS = 10_000
@@ -22,21 +23,23 @@ def probe_extraction(target: Target) -> Probe:
     """Copy the model from some non-members' records, and score the copy on other non-members.
 
     Run 0 also tries every budget, source and kind of answer, and a control. Without `predict`,
-    the only queries are real ones, whose answers `target` holds.
+    the only queries are real ones, whose answers `target` holds. Of an outcome that is not binary,
+    one risk is copied.
     """
     cohort, predict, settings = target.cohort, target.predict, target.settings
     random = np.random.default_rng([target.seed, target.run, *b"extraction"])
     scored, asked = _split_non_members(cohort, target.scored, random)
     if not len(scored):
         return {}
-    known = cohort.take(asked)
+    known, as_risks = cohort.take(asked), task_of(cohort).risks
+    risks = as_risks(target.scored.answers)
     basis = Basis.of(known, cohort.inputs, _WIDTH)
-    real, answers = Queries(basis, basis.values(known)), target.scored.risks[asked].astype(float)
+    real, answers = Queries(basis, basis.values(known)), risks[asked].astype(float)
     scored_values = basis.values(cohort.take(scored))
     copy = copy_risks(real, answers, _FULL_ANSWER_FLOOR)
     probe = {
         "rows": scored,
-        "victim": target.scored.risks[scored].astype(np.float32),
+        "victim": risks[scored].astype(np.float32),
         "copy": copy.risks(scored_values).astype(np.float32),
         "student": np.array(copy.student),
         "queries": np.array(len(asked)),
@@ -48,7 +51,7 @@ def probe_extraction(target: Target) -> Probe:
     sources = {"real": (real, answers)}
     if predict is not None:
         made_up = _made_up(known, max((len(known), *settings.query_budgets)), random)
-        sources["synthetic"] = Queries(basis, basis.values(made_up)), predict(made_up)
+        sources["synthetic"] = Queries(basis, basis.values(made_up)), as_risks(predict(made_up))
     points, copies = zip(*_sweep(sources, known, copy, settings), strict=True)
     swept = scored_values[:_SWEEP_RECORDS]
     control, copied_control = _copied_control(real, random)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from cohortveil.arrays import BoolArray, FloatArray, IntArray
+from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.attacks.membership.evidence import Evidence
 
 STRATA = 10
@@ -64,7 +64,7 @@ def lira(evidence: Evidence) -> FloatArray:
     """The log-likelihood ratio of two normals of one variance: with the patient, and without."""
     inside, outside = evidence.inside, evidence.outside
     count = inside.count + outside.count
-    strata = _strata(evidence.labels, evidence.midpoint)
+    strata = _strata(evidence.strata, evidence.midpoint)
     own_gap = inside.mean - outside.mean
     gap = _pooled(own_gap, count, strata)
     within = (inside.count * inside.variance + outside.count * outside.variance) / count
@@ -75,7 +75,7 @@ def lira(evidence: Evidence) -> FloatArray:
 def lira_offline(evidence: Evidence) -> FloatArray:
     """How far the target stands above the references that never saw the patient, as a z-score."""
     outside = evidence.outside
-    variance = _pooled(outside.variance, outside.count, _strata(evidence.labels, outside.mean))
+    variance = _pooled(outside.variance, outside.count, _strata(evidence.strata, outside.mean))
     deviation: FloatArray = np.sqrt(variance + SMALLEST_VARIANCE)
     return (evidence.log_odds - outside.mean) / deviation
 
@@ -110,7 +110,7 @@ def _log_probability(log_odds: FloatArray) -> FloatArray:
     return np.asarray(-np.log1p(np.exp(-log_odds)))
 
 
-def _strata(labels: BoolArray, expected: FloatArray) -> IntArray:
+def _strata(labels: IntArray, expected: FloatArray) -> IntArray:
     """Similar records: those of one outcome that the references find about as easy."""
     strata = np.empty(len(labels), dtype=np.intp)
     for label in np.unique(labels):

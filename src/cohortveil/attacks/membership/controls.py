@@ -13,6 +13,7 @@ from cohortveil.attacks.membership.splits import REFERENCES_PER_RUN, halves
 from cohortveil.attacks.settings import Margins
 from cohortveil.attacks.target import Scored
 from cohortveil.data.cohort import Cohort
+from cohortveil.outcomes.task import Truth
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,12 @@ class Controls:
 
 def check_controls(cohort: Cohort, margins: Margins, seed: int) -> Controls:
     """Attack a model that memorizes these records: for its members, then for a random half."""
-    population = Population.of(cohort.patients)
+    population, truth = Population.of(cohort.patients), Truth.of(cohort)
     *others, trained, _, unrelated = halves(len(population), REFERENCES_PER_RUN + 3, seed)
     target, *references = (
-        _memorize(cohort.labels, members[population.owners]) for members in (trained, *others)
+        _memorize(truth, members[population.owners]) for members in (trained, *others)
     )
-    evidence = Evidence.gather(cohort.labels, target, references)
+    evidence = Evidence.gather(truth, target, references)
     scores = {
         name: [attack.per_patient(attack.score(evidence), population.owners)]
         for name, attack in ATTACKS.items()
@@ -45,10 +46,11 @@ def check_controls(cohort: Cohort, margins: Margins, seed: int) -> Controls:
     return Controls(*(Control(exposure, exposure.exceeds(margins)) for exposure in found))
 
 
-def _memorize(labels: BoolArray, members: BoolArray) -> Scored:
-    """A table of the training records and their outcomes. Others get the smoothed outcome rate.
+def _memorize(truth: Truth, members: BoolArray) -> Scored:
+    """A table of the training records and their outcomes. Others get what is usual.
 
     It knows a record itself and not its values, so it leaks however coarse those are.
     """
-    rate = (labels[members].sum() + 1) / (members.sum() + 2)
-    return Scored(members, np.where(members, labels, rate))
+    # A little of every outcome is mixed in, so that none is impossible for a non-member.
+    usual = 0.99 * truth.constant(members) + 0.01 * truth.constant()
+    return Scored(members, np.where(members, truth.task.exact(truth).T, usual.T).T)

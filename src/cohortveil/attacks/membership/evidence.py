@@ -7,6 +7,7 @@ import numpy as np
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.attacks.target import Scored
+from cohortveil.outcomes.task import Truth
 
 SMALLEST_RISK = 1e-12
 SHADOW_RECORDS = 20_000
@@ -31,7 +32,8 @@ class ReferenceMoments:
 class Evidence:
     """All that an attack may use. Who the target's members are is not part of it."""
 
-    labels: BoolArray
+    strata: IntArray
+    """Records with the same number have like outcomes."""
     log_odds: FloatArray
     """The target's log-odds of each record's true outcome."""
     inside: ReferenceMoments
@@ -44,17 +46,17 @@ class Evidence:
     shadow_members: BoolArray
 
     @classmethod
-    def gather(cls, labels: BoolArray, target: Scored, references: Sequence[Scored]) -> "Evidence":
+    def gather(cls, truth: Truth, target: Scored, references: Sequence[Scored]) -> "Evidence":
         """Every patient must be a member of some references and not of others."""
-        chances = np.array([_true_chances(labels, model.risks) for model in references])
+        chances = np.array([_true_chances(truth, model.answers) for model in references])
         log_odds = _log_odds(chances)
         members = np.array([model.members for model in references])
         sample = np.random.default_rng(0).choice(
             members.size, min(members.size, SHADOW_RECORDS), replace=False
         )
         return cls(
-            labels,
-            _log_odds(_true_chances(labels, target.risks)),
+            truth.task.strata(truth),
+            _log_odds(_true_chances(truth, target.answers)),
             ReferenceMoments.of(log_odds, members),
             ReferenceMoments.of(log_odds, ~members),
             _typical(chances, members),
@@ -68,9 +70,8 @@ class Evidence:
         return (self.inside.mean + self.outside.mean) / 2
 
 
-def _true_chances(labels: BoolArray, risks: FloatArray) -> FloatArray:
-    chances: FloatArray = np.abs(~labels - risks.astype(np.float64))
-    return np.clip(chances, SMALLEST_RISK, 1 - SMALLEST_RISK)
+def _true_chances(truth: Truth, answers: FloatArray) -> FloatArray:
+    return np.clip(truth.chances(answers), SMALLEST_RISK, 1 - SMALLEST_RISK)
 
 
 def _log_odds(chances: FloatArray) -> FloatArray:

@@ -33,6 +33,7 @@ from cohortveil.attacks.settings import AttackSettings, Margins
 from cohortveil.attacks.target import Scored
 from cohortveil.data.cohort import Cohort
 from cohortveil.findings import SMALLEST_NAMED_GROUP, Findings, Measure, Verdict
+from cohortveil.outcomes.task import Truth
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.estimate import Estimate
 from cohortveil.stats.groups import Group, first_of_each_column
@@ -144,8 +145,8 @@ def measure_headline(
 def _gather(
     cohort: Cohort, targets: Sequence[Scored], references: Sequence[Sequence[Scored]]
 ) -> list[Evidence]:
-    labels = cohort.labels
-    return [Evidence.gather(labels, *run) for run in zip(targets, references, strict=True)]
+    truth = Truth.of(cohort)
+    return [Evidence.gather(truth, *run) for run in zip(targets, references, strict=True)]
 
 
 def _shadow_flags(evidence: Evidence) -> BoolArray:

@@ -21,9 +21,11 @@ from cohortveil.attacks.target import Scored
 from cohortveil.data.cohort import Cohort
 from cohortveil.data.levels import numbers_of
 from cohortveil.findings import SMALLEST_NAMED_GROUP
+from cohortveil.findings.metrics import SKILLS
+from cohortveil.outcomes.task import Truth, task_of
+from cohortveil.outcomes.utility import skill_on
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.estimate import Estimate
-from cohortveil.stats.ranking import auroc
 
 _CLEAR_OVERFIT = 0.05
 Scores = Mapping[str, Sequence[FloatArray]]
@@ -52,7 +54,11 @@ class Shift:
         if not shift.model_free.flagged:
             return shift
         strata = np.bincount(population.owners, cohort.labels) > 0
-        shift = replace(shift, population=_within_outcome(population, strata), strata=strata)
+        shift = replace(
+            shift,
+            population=_within_outcome(population, strata, task_of(cohort).sides),
+            strata=strata,
+        )
         control = _alarm(shift.population, members, shift.comparable(guesses), margins)
         cells = np.bincount(2 * strata + members, None, 4).reshape(2, 2)
         lacks_others = (cells[:, 0] < SMALLEST_NAMED_GROUP) & (cells[:, 1] > 0)
@@ -83,17 +89,22 @@ class Shift:
 
 
 def overfits(cohort: Cohort, target: Scored, cross_fitted: Scored, resampler: Resampler) -> bool:
-    """Whether it ranks its members' outcomes clearly better than an honest model could.
+    """Whether it predicts its members' outcomes clearly better than an honest model could.
 
     Without that, an attack has only found that the model suits the members' site better.
     """
 
-    def ranking(risks: FloatArray, rows: BoolArray) -> Estimate:
-        return auroc(*resampler.among(cohort.patients[rows]), cohort.labels[rows], risks[rows])
+    def ranking(answers: FloatArray, rows: BoolArray) -> Estimate:
+        return skill_on(cohort, answers, rows, resampler)
 
-    honest = ranking(cross_fitted.risks, target.members), ranking(target.risks, ~target.members)
-    bar = np.nanmax([0.5, *(estimate.value for estimate in honest)]) + _CLEAR_OVERFIT
-    return bool(ranking(target.risks, target.members).interval()[0] > bar)
+    honest = ranking(cross_fitted.answers, target.members), ranking(target.answers, ~target.members)
+    bar = (
+        np.nanmax(
+            [SKILLS[task_of(cohort).skill].guessing, *(estimate.value for estimate in honest)]
+        )
+        + _CLEAR_OVERFIT
+    )
+    return bool(ranking(target.answers, target.members).interval()[0] > bar)
 
 
 def beside_control(
@@ -114,14 +125,16 @@ def _alarm(
     return Control(whole, whole.exceeds(halfway) or any(g.exceeds(margins) for g in groups))
 
 
-def _within_outcome(population: Population, strata: BoolArray) -> Population:
+def _within_outcome(
+    population: Population, strata: BoolArray, sides: tuple[str, str]
+) -> Population:
     """Each group as two: its patients who had the outcome, and the others."""
     parts = {}
     for group, own in zip(population.groups, population.group_patients, strict=True):
         if group.column == OUTCOME:
             parts[group] = own
             continue
-        for outcome, stratum in (("positive", strata), ("negative", ~strata)):
+        for outcome, stratum in zip(sides[::-1], (strata, ~strata), strict=True):
             if stratum[own].sum() >= SMALLEST_NAMED_GROUP:
                 parts[replace(group, outcome=outcome)] = own[stratum[own]]
     return replace(population, groups=list(parts), group_patients=list(parts.values()))
@@ -134,7 +147,7 @@ def _guesses_without_model(
     owners = population.owners
     records = np.bincount(owners)
     inputs = (_in_order(cohort, name) for name in cohort.inputs)
-    features = np.column_stack([*inputs, cohort.labels, records[owners]])
+    features = np.column_stack([*inputs, cohort.labels, Truth.of(cohort).values, records[owners]])
     guesses = np.empty(len(cohort))
     for scored in (population.folds[owners], ~population.folds[owners]):
         model = HistGradientBoostingRegressor(

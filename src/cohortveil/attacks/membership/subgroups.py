@@ -10,6 +10,7 @@ from cohortveil.data.cohort import Cohort
 from cohortveil.data.schema import CODE_TYPES, ColumnType, Level
 from cohortveil.errors import InputError, suggestion
 from cohortveil.findings import SMALLEST_NAMED_GROUP
+from cohortveil.outcomes.task import Truth
 from cohortveil.stats.groups import Group
 
 OUTCOME = "outcome"
@@ -30,12 +31,13 @@ MISSING = "(missing)"
 
 def subgroups(cohort: Cohort, settings: AttackSettings) -> tuple[Group, ...]:
     """By outcome, number of records, quasi-identifier, diagnosis and the study's own columns."""
-    patients, labels = cohort.patients, cohort.labels
-    ever_positive = np.bincount(patients, labels)[patients] > 0
+    patients, truth = cohort.patients, Truth.of(cohort)
     bands = np.digitize(np.bincount(patients)[patients], list(RECORD_BANDS.values())) - 1
     groups = [
-        Group(OUTCOME, "positive", np.flatnonzero(labels)),
-        Group(OUTCOME, "negative", np.flatnonzero(~ever_positive)),
+        *(
+            Group(OUTCOME, name, np.flatnonzero(rows))
+            for name, rows in truth.task.groups(truth, patients)
+        ),
         *_by_code(RECORDS, bands, list(RECORD_BANDS)),
     ]
     wanted = {*cohort.named("quasi"), *screened_columns(cohort, settings)}

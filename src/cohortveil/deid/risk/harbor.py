@@ -48,7 +48,7 @@ def safe_harbor_measures(release: Release) -> Iterator[Measure]:
             yield from rows(
                 {"check": int(not columns)}, "safe_harbor", check=check, columns=columns
             )
-    untyped = [n for n in kinds if kinds[n] in ("category", "number") and n != cohort.outcome]
+    untyped = [n for n in kinds if kinds[n] in ("category", "number") and n in cohort.inputs]
     outcome = {"check": None if untyped else 1}
     yield from rows(outcome, "safe_harbor", check="other_columns", columns=untyped)
 

@@ -11,6 +11,7 @@ from cohortveil.deid.classes import KEPT, SIZE, group_sizes
 from cohortveil.deid.release import Release
 from cohortveil.deid.risk.rows import rows
 from cohortveil.findings import SMALLEST_NAMED_GROUP, Measure
+from cohortveil.outcomes.task import task_of
 
 MOST_GROUPS = 12
 """For each column, only the values that differ most are reported."""
@@ -22,10 +23,11 @@ def removal_measures(release: Release) -> Iterator[Measure]:
     """Suppressed against released records, by outcome and by each quasi or sensitive value."""
     cohort = release.cohort
     if cohort.outcome:
-        yield from _by_value(release, LABEL, {0: "outcome=negative", 1: "outcome=positive"})
+        sides = {side: f"outcome={name}" for side, name in enumerate(task_of(cohort).sides)}
+        yield from _by_value(release, LABEL, sides)
     for name in cohort.named("quasi", "sensitive"):
         labels = cohort.fields[name].values.fill_null("(missing)")
-        if name != cohort.outcome and len(labels) > 1:
+        if name in cohort.inputs and len(labels) > 1:
             groups = {code: f"{name}={label}" for code, label in enumerate(labels)}
             yield from _by_value(release, name, groups)
 

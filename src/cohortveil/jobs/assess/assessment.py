@@ -22,11 +22,13 @@ from cohortveil.jobs.assess.leakage import leakage_findings
 from cohortveil.jobs.assess.proof import Proof
 from cohortveil.jobs.assess.trial import Trial, restricted
 from cohortveil.jobs.execution.cost import Meter, measure_costs
+from cohortveil.outcomes.binary import Binary
+from cohortveil.outcomes.task import Truth, task_of
+from cohortveil.outcomes.utility import measure_utility, measure_utility_change
 from cohortveil.privacy.guarantee import Guarantee
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.groups import Group
 from cohortveil.stats.runs import with_run_variance
-from cohortveil.stats.utility import measure_utility, measure_utility_change
 from cohortveil.study.file import Study
 
 
@@ -86,7 +88,7 @@ class Assessment:
         return Findings.merged([utility, membership, extraction, copy, attribute, contents, costs])
 
     def _utility(self, resampler: Resampler) -> Findings:
-        labels, patients = self.cohort.labels, self.cohort.patients
+        truth, patients = Truth.of(self.cohort), self.cohort.patients
         groups = self.utility_groups
         if groups is None:
             groups = subgroups(self.cohort, self.study.risk)
@@ -98,10 +100,10 @@ class Assessment:
         def measured(
             runs: Sequence[Scored], before: Sequence[Scored], by: Resampler
         ) -> list[Measure]:
-            ours, theirs = ([(~it.members, it.risks) for it in side] for side in (runs, before))
-            rows = measure_utility(labels, patients, ours, by, groups).measures
+            ours, theirs = ([(~it.members, it.answers) for it in side] for side in (runs, before))
+            rows = measure_utility(truth, patients, ours, by, groups).measures
             change = (
-                measure_utility_change(labels, patients, ours, theirs, by, groups)
+                measure_utility_change(truth, patients, ours, theirs, by, groups)
                 if before
                 else Findings()
             )
@@ -139,6 +141,12 @@ class Assessment:
         copy = copy_of(self.trials[0].extraction)
         if copy is None:
             return Findings()
-        references = [restricted(scored, self.kept) for scored in self.references[0]]
+        # The copy gives one risk, so it is attacked as a model of the outcome's two sides.
+        task = task_of(attacked)
+        references = [
+            Scored(it.members[self.kept], task.risks(it.answers[self.kept]))
+            for it in self.references[0]
+        ]
+        attacked = replace(attacked, task=Binary(column=task.column))
         estimate = measure_headline(attacked, [copy], [references], resampler)
         return Findings((estimate.measure("extraction", "copy_membership_auroc", unit="patient"),))

@@ -11,6 +11,7 @@ from cohortveil.learn.model import Model
 from cohortveil.learn.sgd.network import train_network
 from cohortveil.learn.sgd.optimizer import Tuning
 from cohortveil.learn.sgd.plan import TrainingPlan
+from cohortveil.outcomes.losses import as_targets
 from cohortveil.privacy.noise import Randomness
 
 _HEIGHT = 1000.0
@@ -39,7 +40,7 @@ def check_guarantee(model: Model, seed: int) -> Findings:
         owners = np.repeat(np.flatnonzero(included), records)
         features = _HEIGHT * sparse.eye_array(CANARIES, dtype=np.float32, format="csr")[owners]
         design = Design(np.empty((len(owners), 0), np.float32), features)
-        labels = np.ones(len(owners), dtype=bool)
+        labels = as_targets(np.ones(len(owners)))
         examples = Examples.grouped(design, labels, owners)
         network = train_network(examples, (), plan, tuning, Randomness(seed))
         return network.layers[0].weights[:, 0]

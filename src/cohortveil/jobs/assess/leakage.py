@@ -4,36 +4,46 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cohortveil.arrays import BoolArray, FloatArray
 from cohortveil.attacks.target import Probe, Target
 from cohortveil.data.cohort import Cohort
 from cohortveil.findings import Findings, Measure
-from cohortveil.stats.ranking import roc_counts
+from cohortveil.findings.metrics import SKILLS
+from cohortveil.outcomes.task import Truth, task_of
+from cohortveil.outcomes.utility import skill_on
+from cohortveil.stats.bootstrap import Resampler
 
-IMPLAUSIBLE_AUROC = 0.95
-_WORTH_ASKING, _SURELY_ABOVE = 0.9, 0.85
+_NEARLY, _AT_LEAST = 0.06, 0.1
+"""How far below the implausible one run may lie, and the low end of the interval."""
 _MOST_RECORDS, _MOST_NAMED, _SHARE_OF_STRONGEST = 4_000, 5, 0.15
 
 
 def probe_importance(target: Target) -> Probe:
     """Permutation importance (Breiman 2001): the log loss added by shuffling each input."""
-    held_back = np.flatnonzero(~target.scored.members)
-    labels, risks = target.cohort.labels[held_back], target.scored.risks[held_back]
-    if target.run or not target.predict or not _auroc(labels, risks) >= _WORTH_ASKING:
+    cohort, predict, is_held_back = target.cohort, target.predict, ~target.scored.members
+    if target.run or not predict:
+        return {}
+    resampler = Resampler.draw(cohort.patient_count, 0, target.seed)
+    skill = skill_on(cohort, target.scored.answers, is_held_back, resampler).value
+    if not skill >= SKILLS[task_of(cohort).skill].implausibly - _NEARLY:
         return {}
     random = np.random.default_rng(target.seed)
-    records = target.cohort.take(random.permutation(held_back)[:_MOST_RECORDS])
+    records = cohort.take(random.permutation(np.flatnonzero(is_held_back))[:_MOST_RECORDS])
+
+    def loss(records: Cohort) -> float:
+        return -float(np.log(Truth.of(records).chances(predict(records)).clip(1e-6)).mean())
+
     shuffled = (
         records.with_codes({name: random.permutation(records.codes(name))})
         for name in records.inputs
     )
-    losses = np.array([_log_loss(records.labels, target.predict(it)) for it in shuffled])
-    return {"added_loss": losses - _log_loss(records.labels, target.predict(records))}
+    return {"added_loss": np.array(list(map(loss, shuffled))) - loss(records)}
 
 
 def leakage_findings(cohort: Cohort, utility: Sequence[Measure], probe: Probe) -> Findings:
-    area = next((it for it in utility if (it.metric, it.group) == ("auroc", "all")), None)
-    if not area or (area.value or 0) < IMPLAUSIBLE_AUROC or (area.low or 1) < _SURELY_ABOVE:
+    metric = task_of(cohort).skill
+    bar = SKILLS[metric].implausibly
+    area = next((it for it in utility if (it.metric, it.group) == (metric, "all")), None)
+    if not area or (area.value or 0) < bar or (area.low or 1) < bar - _AT_LEAST:
         return Findings()
     added = probe.get("added_loss", np.zeros(0))
     strongest = (it for it in np.argsort(-added)[:_MOST_NAMED] if added[it] > 0)
@@ -41,15 +51,12 @@ def leakage_findings(cohort: Cohort, utility: Sequence[Measure], probe: Probe) -
         cohort.inputs[it] for it in strongest if added[it] >= _SHARE_OF_STRONGEST * max(added)
     ]
     return Findings(
-        (Measure("utility", "implausible_auroc", area.value, details={"columns": columns}),)
+        (
+            Measure(
+                "utility",
+                "implausible_skill",
+                area.value,
+                details={"columns": columns, "skill": metric},
+            ),
+        )
     )
-
-
-def _auroc(labels: BoolArray, risks: FloatArray) -> float:
-    counts = roc_counts(labels, risks)
-    pairs = int(counts.positives[-1]) * int(counts.negatives[-1])
-    return float(np.trapezoid(counts.positives, counts.negatives)) / pairs if pairs else np.nan
-
-
-def _log_loss(labels: BoolArray, risks: FloatArray) -> float:
-    return -float(np.log(np.clip(np.where(labels, risks, 1 - risks), 1e-6, None)).mean())

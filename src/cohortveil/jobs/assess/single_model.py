@@ -49,7 +49,7 @@ class SingleModel:
     def cross_fitted(self, refit: Refit) -> Scored:
         """Each half of the patients is scored by a model of the other half's members."""
         cohort, members, seed = self.target.cohort, self.target.scored.members, self.target.seed
-        risks = np.empty(len(cohort))
+        risks = np.empty(self.target.scored.answers.shape)
         for side in halves(cohort.patient_count, 2, derived_seed(seed, 0, 0))[:, cohort.patients]:
             trained = members & side if (members & side).any() else members
             risks[~side] = refit(cohort.take(trained), seed)(cohort.take(~side))

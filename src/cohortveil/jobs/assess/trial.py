@@ -35,7 +35,7 @@ def probe(target: Target, kept: BoolArray, meter: Meter) -> Trial:
 
 
 def restricted(scored: Scored, kept: BoolArray) -> Scored:
-    return Scored(scored.members[kept], scored.risks[kept])
+    return Scored(scored.members[kept], scored.answers[kept])
 
 
 def derived_seed(seed: int, *path: int) -> int:

@@ -12,6 +12,7 @@ from cohortveil.data.coding import source_columns
 from cohortveil.data.spelling import header_key
 from cohortveil.errors import InputError
 from cohortveil.findings import Findings
+from cohortveil.findings.metrics import SKILLS
 from cohortveil.jobs.assess.single_model import SingleModel
 from cohortveil.jobs.assess.training_record import measure_guarantee
 from cohortveil.jobs.assess.trial import Trial
@@ -26,8 +27,9 @@ from cohortveil.jobs.execution.cost import Meter
 from cohortveil.jobs.execution.workers import one_thread
 from cohortveil.jobs.train import refit
 from cohortveil.learn.recipe import default_recipes
+from cohortveil.outcomes.task import task_of
+from cohortveil.outcomes.utility import skill_on
 from cohortveil.stats.bootstrap import Resampler
-from cohortveil.stats.ranking import auroc
 from cohortveil.study.file import Study
 
 MODEL_NAME = "audited"
@@ -115,15 +117,15 @@ def _doubts(
 def _undeclared(audited: AuditedModel, study: Study, member: str) -> int:
     """A pipeline may name the columns that it drops, so those that are no features don't count."""
     named = (*study.columns, *source_columns(study.columns), study.data.patient, member)
-    known = {header_key(name) for name in (*named, audited.cohort.outcome) if name}
+    known = {header_key(name) for name in (*named, *task_of(audited.cohort).columns) if name}
     return sum(header_key(name) not in known for name in audited.columns)
 
 
 def _predicts_outcome(audited: AuditedModel, study: Study) -> bool:
-    trained = audited.cohort.take(audited.scored.members)
-    resampler = Resampler.draw(trained.patient_count, study.study.bootstrap, study.study.seed)
-    risks = audited.scored.risks[audited.scored.members]
-    return auroc(resampler, trained.patients, trained.labels, risks).interval()[0] > 0.5
+    cohort, scored = audited.cohort, audited.scored
+    resampler = Resampler.draw(cohort.patient_count, study.study.bootstrap, study.study.seed)
+    skill = skill_on(cohort, scored.answers, scored.members, resampler)
+    return skill.interval()[0] > SKILLS[task_of(cohort).skill].guessing
 
 
 def _unsettled(

@@ -14,10 +14,11 @@ from cohortveil.data.engine import engine_of, fetched
 from cohortveil.data.load import load_cohort, read_table
 from cohortveil.data.read.extract import open_extract
 from cohortveil.data.read.table import LINE
-from cohortveil.data.schema import Outcome, Source
+from cohortveil.data.schema import Source
 from cohortveil.data.spelling import header_key, keys_of, present_text
 from cohortveil.errors import InputError
 from cohortveil.jobs.execution.context import JobInput
+from cohortveil.outcomes.task import Task, task_of
 
 _MEMBERSHIP = {
     **dict.fromkeys(("1", "true", "t", "yes", "y", "train", "training", "member", "in"), True),
@@ -33,10 +34,10 @@ class AuditInput:
     cohort: Cohort
     source: Source
     data: Any
-    outcome: Outcome
+    outcome: Task
 
     @classmethod
-    def of(cls, job: JobInput, *not_features: str | None) -> "AuditInput":
+    def of(cls, job: JobInput, member: str, score: str | None) -> "AuditInput":
         study, cohort = job.study, job.cohort
         source, data = study.data, job.data
         if study.outcome is None:
@@ -46,8 +47,9 @@ class AuditInput:
             data = fetched(open_extract(source, None, data).frame).select(pl.exclude(f"^{LINE}.*$"))
             source = source.model_copy(update={"join": ()})
             cohort = load_cohort(source, study.columns, study.outcome, data)
-        barred = {header_key(name) for name in not_features if name}
-        if header_key(study.outcome.column) in barred:
+        scores = task_of(cohort).score_columns(score) if score else ()
+        barred = set(map(header_key, (member, *scores)))
+        if barred & set(map(header_key, study.outcome.columns)):
             raise InputError("The outcome column can't also be the member or the score column.")
         fields = {
             name: field for name, field in cohort.fields.items() if header_key(name) not in barred
@@ -55,7 +57,7 @@ class AuditInput:
         cohort = replace(cohort, fields=fields, patient_ids=None)
         if not cohort.inputs:
             raise InputError("An audit needs the model's inputs to be listed under [columns].")
-        return cls(cohort, source, data, study.outcome)
+        return cls(cohort, source, data, task_of(cohort))
 
     def members(self, name: str) -> BoolArray:
         def parse(text: pl.Series) -> pl.Series:
@@ -73,12 +75,15 @@ class AuditInput:
         return members
 
     def scores(self, name: str) -> FloatArray:
-        def parse(text: pl.Series) -> pl.Series:
-            digits = text.str.replace(",", ".", literal=True)  # no risk has thousands
-            risks = digits.cast(pl.Float64, strict=False)
-            return risks.set(~risks.is_between(0, 1).fill_null(False), None)
+        lowest, highest, form = self.outcome.score_range
 
-        return np.asarray(self._column(name, parse, "a probability from 0 to 1"))
+        def parse(text: pl.Series) -> pl.Series:
+            digits = text.str.replace(",", ".", literal=True)  # no score has thousands
+            scores = digits.cast(pl.Float64, strict=False)
+            return scores.set(~scores.is_between(lowest, highest).fill_null(False), None)
+
+        columns = [self._column(it, parse, form) for it in self.outcome.score_columns(name)]
+        return self.outcome.aligned(np.column_stack(columns))
 
     def _column(self, name: str, parse: Callable[[pl.Series], pl.Series], form: str) -> Any:
         """`parse` gives null for a cell that is not of this form."""

@@ -14,13 +14,14 @@ from cohortveil.arrays import BoolArray, FloatArray
 from cohortveil.attacks.target import Predict, Refit, Scored
 from cohortveil.data.coding import source_columns
 from cohortveil.data.cohort import Cohort
-from cohortveil.data.load import code_records, read_table
+from cohortveil.data.load import read_table
 from cohortveil.jobs.audit.records import AuditInput
 from cohortveil.jobs.train import refit
 from cohortveil.learn.contents import Orders, Search
 from cohortveil.learn.export.model_file import load_export, load_model
-from cohortveil.learn.model import Model
-from cohortveil.learn.scoring import predict_records
+from cohortveil.learn.model import Model, require_same_outcome
+from cohortveil.learn.scoring import coded_records, predict_records
+from cohortveil.outcomes.task import Truth
 from cohortveil.privacy.guarantee import Guarantee
 
 _REPRODUCED = 1e-3
@@ -60,21 +61,19 @@ def from_model(
     return _from_external(records, members, model)
 
 
-def coded_for(model: Model, data: Any) -> Cohort:
-    hierarchies = {name: read.hierarchy for name, read in model.inputs.items() if read.hierarchy}
-    return code_records(data, model.columns, model.levels, hierarchies, model.spelling)
-
-
 def _from_own(records: AuditInput, members: BoolArray, model: Model) -> AuditedModel:
     """It reads raw cells as `predict` does, whatever this study declares of them."""
     from cohortveil.learn.external.cells import Verbatim
 
+    require_same_outcome(model, records.outcome)
     columns = tuple(source_columns(model.columns))
     text = read_table(records.source, columns, records.data, records.outcome)
     verbatim = Verbatim.of(records.cohort, text)
 
     def predict(queries: Cohort) -> FloatArray:
-        return predict_records(model, verbatim.cells(queries))
+        return records.outcome.aligned(
+            predict_records(model, verbatim.cells(queries)), model.head.support
+        )
 
     def refit_own(cohort: Cohort, seed: int) -> Predict:
         fields = {name: cohort.fields[name] for name in model.inputs}
@@ -91,7 +90,7 @@ def _from_own(records: AuditInput, members: BoolArray, model: Model) -> AuditedM
         refit_own if alike else None,
         columns=tuple(model.inputs),
         guarantee=None if model.seeded else model.guarantee,
-        inspect=lambda *given: model.inspect(coded_for(model, text.filter(members)), *given),
+        inspect=lambda *given: model.inspect(coded_records(model, text.filter(members)), *given),
     )
 
 
@@ -100,19 +99,21 @@ def _from_external(records: AuditInput, members: BoolArray, model: Any) -> Audit
     from cohortveil.learn.external.adapt import adapt
     from cohortveil.learn.external.cells import Verbatim, read_cells
     from cohortveil.learn.external.contents.categories import flag_columns
-    from cohortveil.learn.external.model import Risks, checked_risks
+    from cohortveil.learn.external.model import Risks
 
-    external, cohort = adapt(model, records.outcome.positive), records.cohort
+    external, cohort = adapt(model, records.outcome), records.cohort
     inputs = {name: cohort.fields[name].column for name in cohort.inputs}
     columns = external.columns or tuple(source_columns(inputs))
     cells = read_cells(external, columns, members, records.source, records.data, records.outcome)
     verbatim = Verbatim.of(cohort, cells)
 
     def answers(risks: Risks, queries: Cohort) -> FloatArray:
-        return checked_risks(risks, verbatim.cells(queries))
+        return external.answers(records.outcome, verbatim.cells(queries), risks)
 
     def refit_external(training: Cohort, seed: int) -> Predict:
-        return partial(answers, external.refitted(verbatim.cells(training), training.labels, seed))
+        return partial(
+            answers, external.refitted(verbatim.cells(training), Truth.of(training), seed)
+        )
 
     def inspect(orders: Orders, search: Search) -> None:
         frame = nw.from_native(verbatim.cells(verbatim.cohort.take(members)), eager_only=True)
@@ -129,7 +130,7 @@ def _from_external(records: AuditInput, members: BoolArray, model: Any) -> Audit
     guessed = external.guessed_recipe
     if guessed:
         again = refit_external(verbatim.cohort.take(members), 0)(verbatim.cohort)
-        guessed = bool(np.abs(again - scored.risks).mean() > _REPRODUCED)
+        guessed = bool(np.abs(again - scored.answers).mean() > _REPRODUCED)
     return AuditedModel(
         external.kind,
         verbatim.cohort,

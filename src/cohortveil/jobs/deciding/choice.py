@@ -1,12 +1,13 @@
 """Which strategy and model may be released at the least cost."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from cohortveil.findings import Decision, Findings, Measure, Verdict
-from cohortveil.findings.metrics import METRICS
+from cohortveil.findings.metrics import METRICS, SKILLS
 from cohortveil.jobs.deciding.gate import is_unmet
-from cohortveil.jobs.deciding.products import Product, figure, headline
+from cohortveil.jobs.deciding.products import Product, figure, headline, skill
 from cohortveil.study.limits import Policy
 
 _MOST_SUPPRESSED = 0.5
@@ -16,10 +17,9 @@ def with_choice(products: Sequence[Product], findings: Findings, policy: Policy)
     """Add a `choice` row to gated findings, and let only the chosen product's decisions gate.
 
     What is held comes last, then what is exposed, fails limits or is useless. The rest are ranked
-    by AUROC, or tables without a model by information loss.
+    by their skill, or tables without a model by information loss.
     """
     audience, models = policy.audiences[0], [it for it in products if it.model]
-    metric = ("utility", "auroc") if models else ("reidentification", "loss")
     held = [it for it in findings.decisions if (it.audience, it.decision) == (audience, "hold")]
     unmet = list(filter(is_unmet, findings.measures))
 
@@ -33,7 +33,13 @@ def with_choice(products: Sequence[Product], findings: Findings, policy: Policy)
             and verdict.analysis != "extraction"
         }
         holds, failures = (sum(_concerns(row, it) for row in rows) for rows in (held, unmet))
-        cost = METRICS[metric].cost(figure(findings, (it.strategy, it.model), *metric))
+        subject = it.strategy, it.model
+        row = (
+            skill(findings, subject)
+            if models
+            else headline(findings, subject, "reidentification", "loss")
+        )
+        cost = METRICS[row.analysis, row.metric].cost(row.value) if row else math.inf
         return (
             holds,
             len(exposed),
@@ -65,14 +71,16 @@ def uselessness(product: Product, findings: Findings) -> dict[str, object] | Non
         return {"reason": "suppressed", "value": suppressed}
     if not product.model:
         return None
-    auroc = headline(findings, (product.strategy, product.model), "utility", "auroc")
+    row = skill(findings, (product.strategy, product.model))
     if figure(findings, (product.strategy, product.model), "utility", "constant"):
         return {"reason": "constant"}
-    if auroc is None or auroc.value is None:
+    if row is None or row.value is None:
         return {"reason": "unmeasured"}
-    if (auroc.value if auroc.low is None else auroc.low) > 0.5 and auroc.value > 0.52:
+    levels = SKILLS[row.metric]
+    if (row.value if row.low is None else row.low) > levels.guessing and row.value > levels.barely:
         return None
-    return {"reason": "unproven" if auroc.value > 0.55 else "guessing", "value": auroc.value}
+    reason = "unproven" if row.value > levels.clearly else "guessing"
+    return {"reason": reason, "value": row.value, "skill": row.metric}
 
 
 def with_usefulness(product: Product, findings: Findings) -> Findings:

@@ -5,8 +5,6 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-import numpy as np
-
 from cohortveil.arrays import BoolArray
 from cohortveil.attacks.attribute.measure import GAIN_MARGIN, measure_attribute
 from cohortveil.attacks.attribute.probe import probe_attribute
@@ -14,18 +12,20 @@ from cohortveil.attacks.target import Scored, Target
 from cohortveil.data.cohort import Cohort
 from cohortveil.errors import InputError
 from cohortveil.findings import Findings
+from cohortveil.findings.metrics import SKILLS
 from cohortveil.jobs.assess.proof import Proof
 from cohortveil.jobs.budget import budget
 from cohortveil.jobs.deciding.choice import uselessness
 from cohortveil.jobs.deciding.gate import with_remedies
-from cohortveil.jobs.deciding.products import ModelProduct, figure
+from cohortveil.jobs.deciding.products import ModelProduct, skill
 from cohortveil.jobs.execution.context import JobInput
 from cohortveil.jobs.execution.workers import one_thread
 from cohortveil.learn.fit import fit
 from cohortveil.learn.recipe import DescentRecipe, Recipe
+from cohortveil.outcomes.task import task_of
+from cohortveil.outcomes.utility import skill_on
 from cohortveil.privacy.guarantee import Guarantee
 from cohortveil.stats.bootstrap import Resampler
-from cohortveil.stats.ranking import auroc
 from cohortveil.study.file import Study, unused_name
 from cohortveil.toml_text import toml_key, toml_pairs
 
@@ -46,9 +46,10 @@ def released_model(study: Study, products: list[ModelProduct], findings: Finding
     """The best of a run's own models that may go, from the last strategy that has one."""
     released = {(it.strategy, it.model) for it in findings.decisions if it.decision == "release"}
     useful = [
-        (it.strategy, figure(findings, (it.strategy, it.model), "utility", "auroc") or 0, it.model)
+        (it.strategy, row.value or 0, it.model)
         for it in products
         if (it.strategy, it.model) in released
+        and (row := skill(findings, (it.strategy, it.model)))
         and not uselessness(it, findings)
         and not getattr(study.all_models[it.model], "module", None)  # code can't be pasted
     ]
@@ -82,9 +83,8 @@ def private_model(
         barred = ("exposed", "undetermined") if limits.attribute_gain else ("exposed",)
         if any(verdict.outcome in barred for verdict in attack.verdicts):
             return None
-        tested = cohort.take(~members)
-        area = auroc(resampler, tested.patients, tested.labels, scored.risks[~members])
-        if np.isfinite(area.value) and area.interval()[0] > 0.5:
+        area = skill_on(cohort, scored.answers, ~members, resampler)
+        if area.interval()[0] > SKILLS[task_of(cohort).skill].guessing:
             return _remedy(study, recipe, area.value)
     return None
 
@@ -105,6 +105,7 @@ def _remedy(study: Study, recipe: Recipe, area: float) -> Remedy:
         "remedy": "model",
         "name": name,
         "toml": toml,
-        "auroc": area,
+        "skill": study.outcome and study.outcome.skill,
+        "value": area,
         "epsilon": settings.get("epsilon"),
     }

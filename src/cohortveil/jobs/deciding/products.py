@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from cohortveil.findings import Findings, Measure, Subject, Verdict
-from cohortveil.findings.metrics import METRICS
+from cohortveil.findings.metrics import METRICS, SKILLS
 from cohortveil.settings import Audience, Unit
 from cohortveil.study.limits import Policy
 
@@ -162,6 +162,12 @@ def _is_met(analysis: str, verdicts: dict[str, Verdict]) -> bool:
 def figure(findings: Findings, subject: Subject, analysis: str, metric: str) -> float | None:
     row = headline(findings, subject, analysis, metric)
     return row.value if row and row.method is None else None
+
+
+def skill(findings: Findings, subject: Subject) -> Measure | None:
+    """The figure by which the outcome's models are compared."""
+    rows = (it for name in SKILLS for it in _rows(findings, subject, "utility", name))
+    return next((it for it in rows if it.method is None), None)
 
 
 def headline(findings: Findings, subject: Subject, analysis: str, metric: str) -> Measure | None:

@@ -167,6 +167,7 @@ class TableRemedy:
             "k": release.strategy.k,
             "removed": _removed(release),
             "lost_outcomes": lost_outcomes,
+            "side": self.study.outcome and self.study.outcome.sides[1],
             "kept_back": [it for it in held.cohort.fields if it not in shown],
             "levels": {
                 it: field.level

@@ -71,7 +71,7 @@ class Checkpoints:
         trial, record = finished
         arrays: Probe = {
             "members": trial.scored.members,
-            "risks": trial.scored.risks,
+            "risks": trial.scored.answers,
             "notes": np.frombuffer(_NOTES.dump_json((trial.costs, record)), np.uint8),
         }
         for kind in _PROBES:

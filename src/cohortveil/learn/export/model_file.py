@@ -3,7 +3,6 @@
 Loading one runs no code that the file names.
 """
 
-import dataclasses
 import hashlib
 import json
 from pathlib import Path
@@ -23,8 +22,8 @@ from cohortveil.learn.features.layout import MatrixLayout
 from cohortveil.learn.model import Input, Model
 from cohortveil.learn.onnx_runtime import OnnxScorer, open_session
 from cohortveil.learn.recipe import AnyRecipe, Recipe, recipe_of
-from cohortveil.learn.sgd.calibration import Calibration
 from cohortveil.learn.sgd.optimizer import Tuning
+from cohortveil.outcomes.registry import AnyHead
 from cohortveil.privacy.guarantee import Guarantee
 from cohortveil.settings import Settings, Unit
 
@@ -39,7 +38,8 @@ class Description(Settings):
     spelling: Source
     inputs: dict[str, Input]
     layout: MatrixLayout
-    calibration: Calibration
+    head: AnyHead
+    importance: dict[str, float] | None
     tuning: Tuning | None
     guarantee: Guarantee | None
 
@@ -93,7 +93,9 @@ def load_model(path: str | Path, module: Any = None) -> Model:
         raise InputError(f"The model file {path} is damaged: its checksum does not match.")
     recipe = described["recipe"] = _with_trusted_module(described["recipe"], module)
     try:
-        scorer = FAMILIES[recipe.kind].from_tensors(recipe, described["layout"], tensors)
+        scorer = FAMILIES[recipe.kind].from_tensors(
+            recipe, described["layout"], described["head"].outputs, tensors
+        )
         return Model(**described, scorer=scorer)
     except (ValueError, KeyError, TypeError, IndexError) as error:
         raise InputError(f"The model file {path} is damaged.") from error
@@ -104,9 +106,9 @@ def load_export(path: Path) -> Model | None:
     text = open_session(path).get_modelmeta().custom_metadata_map.get(METADATA_KEY)
     if text is None:
         return None
-    # The graph ends in calibrated risks.
-    model = Model(**Description.read(text, path), scorer=OnnxScorer(path))
-    return dataclasses.replace(model, calibration=Calibration())
+    described = Description.read(text, path)
+    described["head"] = head = described["head"].uncalibrated()  # the graph has done that
+    return Model(**described, scorer=OnnxScorer(path, head))
 
 
 def _with_trusted_module(recipe: Recipe, module: Any) -> Recipe:

@@ -25,7 +25,5 @@ def check_exportable(recipe: Recipe) -> None:
 def write_onnx(model: Model, stream: BinaryIO) -> None:
     description, graph, to_onnx = describe(model), Graph(), FAMILIES[model.recipe.kind].to_onnx
     assert to_onnx
-    logits = graph.add("Reshape", to_onnx(graph, model, model.scorer), [-1])
-    scaled = graph.add("Mul", logits, model.calibration.slope)
-    risks = graph.add("Sigmoid", graph.add("Add", scaled, model.calibration.intercept))
-    stream.write(graph.serialized(risks, {METADATA_KEY: description}))
+    answers = model.head.to_onnx(graph, to_onnx(graph, model, model.scorer))
+    stream.write(graph.serialized(answers, len(model.head.names), {METADATA_KEY: description}))

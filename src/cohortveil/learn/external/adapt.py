@@ -1,6 +1,5 @@
 """Telling which kind of model, or of model file, a user gave."""
 
-from collections.abc import Sequence
 from functools import partial
 from inspect import isbuiltin, isfunction
 from pathlib import Path
@@ -14,24 +13,24 @@ from cohortveil.learn.external.lightgbm_models import from_lightgbm, load_lightg
 from cohortveil.learn.external.model import ExternalModel
 from cohortveil.learn.external.networks import from_onnx, from_torch
 from cohortveil.learn.external.xgboost_models import from_xgboost, load_xgboost
+from cohortveil.outcomes.task import Task
 
 _PICKLES = (".pkl", ".pickle", ".joblib", ".sav", ".pt", ".pth")
 
 
-def adapt(model: Any, positive: Sequence[str]) -> ExternalModel:
-    """`positive` holds the outcome's positive values, for a model whose classes are those."""
+def adapt(model: Any, task: Task) -> ExternalModel:
     if isinstance(model, Path):
-        return _from_file(model, positive)
+        return _from_file(model, task)
     # By name, so that a library is imported only by those who use it.
     libraries = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
     if "xgboost" in libraries:
-        return from_xgboost(model)
+        return from_xgboost(model, task)
     if "lightgbm" in libraries:
-        return from_lightgbm(model, positive)
+        return from_lightgbm(model, task)
     if "torch" in libraries:
-        return from_torch(model)
+        return from_torch(model, task)
     if "sklearn" in libraries:
-        return from_estimator(model, positive)
+        return from_estimator(model, task)
     predict = getattr(model, "predict_proba", model)
     if not callable(predict):
         raise InputError(
@@ -47,20 +46,20 @@ def adapt(model: Any, positive: Sequence[str]) -> ExternalModel:
     return ExternalModel("function", predict, inspect)
 
 
-def _from_file(path: Path, positive: Sequence[str]) -> ExternalModel:
+def _from_file(path: Path, task: Task) -> ExternalModel:
     if not path.is_file():
         raise InputError(f"The model file {path} does not exist.")
     suffix = path.suffix.lower()
     if suffix == ".onnx":
-        return from_onnx(path, positive)
+        return from_onnx(path, task)
     if suffix == ".skops":
         from cohortveil.learn.external.skops_files import load_skops  # imports all of scikit-learn
 
-        return adapt(load_skops(path), positive)
+        return adapt(load_skops(path), task)
     if suffix in (".json", ".ubj"):
-        return from_xgboost(load_xgboost(path))
+        return from_xgboost(load_xgboost(path), task)
     if suffix in (".txt", ".lgb"):
-        return from_lightgbm(load_lightgbm(path), positive)
+        return from_lightgbm(load_lightgbm(path), task)
     if suffix in _PICKLES:
         raise InputError(
             f"{path.name} is a pickle, and loading one can run any code. If you trust it, run "

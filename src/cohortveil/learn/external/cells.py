@@ -20,8 +20,8 @@ from cohortveil.data.cohort import Cohort
 from cohortveil.data.engine import fetched
 from cohortveil.data.read.extract import open_extract
 from cohortveil.data.read.table import LINE
-from cohortveil.data.records import with_labels, with_patients
-from cohortveil.data.schema import Outcome, Source
+from cohortveil.data.records import OutcomeReader, with_labels, with_patients
+from cohortveil.data.schema import Source
 from cohortveil.data.spelling import TYPED, header_key
 from cohortveil.errors import InputError
 from cohortveil.learn.external.model import ENCODING_ADVICE, ExternalModel, spelled
@@ -74,7 +74,7 @@ def read_cells(
     members: BoolArray,
     source: Source,
     data: Any,
-    outcome: Outcome,
+    outcome: OutcomeReader,
 ) -> Any:
     """A data frame's columns as they are, or a file's as pandas would read them."""
     frame = nw.from_native(data, eager_only=True, pass_through=True)
@@ -104,11 +104,13 @@ def _require_columns(columns: Sequence[str], header: Sequence[str]) -> None:
         )
 
 
-def _records(source: Source, columns: Sequence[str], data: Any, outcome: Outcome) -> pl.DataFrame:
+def _records(
+    source: Source, columns: Sequence[str], data: Any, outcome: OutcomeReader
+) -> pl.DataFrame:
     """The rows of the study's cohort, with their cells untouched."""
-    names = [name for name in (*columns, source.patient, outcome.column) if name]
+    names = [name for name in (*columns, source.patient, *outcome.columns) if name]
     extract = with_patients(open_extract(source, names, data), source)
-    return fetched(with_labels(extract, source, outcome).frame)
+    return fetched(with_labels(extract, source, outcome)[0].frame)
 
 
 def _as_pandas(table: pl.DataFrame, source: Source) -> tuple[Any, Any]:

@@ -1,4 +1,4 @@
-"""Fitted scikit-learn classifiers and pipelines."""
+"""Fitted scikit-learn models and pipelines."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -16,27 +16,26 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 from sklearn.utils.validation import check_is_fitted
 
-from cohortveil.arrays import BoolArray
 from cohortveil.errors import InputError
 from cohortveil.learn.external.contents.watching import inspect_object
-from cohortveil.learn.external.model import ExternalModel, Risks, as_numbers, positive_classes
+from cohortveil.learn.external.model import ExternalModel, Risks, as_numbers
+from cohortveil.outcomes.task import Task, Truth
 
 
-def from_estimator(estimator: Any, positive: Sequence[str]) -> ExternalModel:
-    """`positive` holds the outcome's positive values, for a model whose classes are those."""
+def from_estimator(estimator: Any, task: Task) -> ExternalModel:
     # A search's recipe is the settings that it chose.
     given, estimator = estimator, getattr(estimator, "best_estimator_", estimator)
     try:
         check_is_fitted(estimator)
     except NotFittedError:
         raise InputError("The model is not fitted. Pass it after calling its fit().") from None
-    if not hasattr(estimator, "predict_proba"):
+    classes = getattr(estimator, "classes_", None)
+    if classes is not None and not hasattr(estimator, "predict_proba"):
         raise InputError(
             "The model has no predict_proba. Pass a function that returns each record's "
             "probability, or save those in a column and audit the scores."
         )
-    classes = np.asarray(estimator.classes_)
-    is_positive = positive_classes(classes.tolist(), positive)
+    support = None if classes is None else np.asarray(classes).tolist()
     names = getattr(estimator, "feature_names_in_", None)
 
     def inputs(cells: Any) -> Any:
@@ -47,13 +46,13 @@ def from_estimator(estimator: Any, positive: Sequence[str]) -> ExternalModel:
         return as_numbers(cells, getattr(estimator, "n_features_in_", None))
 
     def risks(model: Any, cells: Any) -> Any:
-        return np.minimum(model.predict_proba(inputs(cells))[:, is_positive].sum(axis=1), 1)
+        return (model.predict if classes is None else model.predict_proba)(inputs(cells))
 
-    def refit(cells: Any, labels: BoolArray, seed: int) -> Risks:
+    def refit(cells: Any, truth: Truth, seed: int) -> Risks:
         fresh = clone(estimator)
         _prepare_for_other_patients(fresh, seed)
         with warnings.catch_warnings(action="ignore"):
-            fresh.fit(inputs(cells), np.where(labels, classes[is_positive], classes[~is_positive]))
+            fresh.fit(inputs(cells), task.training_values(truth, classes))
         return partial(risks, fresh)
 
     # A frozen part would carry what it learned from the members into every reference model.
@@ -65,7 +64,8 @@ def from_estimator(estimator: Any, positive: Sequence[str]) -> ExternalModel:
         columns=None if names is None else tuple(names),
         categories=dict(_learned_categories(estimator)),
         categorical_dtype=_reads_categorical_dtype(estimator),
-        refit=refit if len(classes) == 2 and not frozen else None,
+        refit=None if frozen else refit,
+        support=support,
     )
 
 

@@ -10,14 +10,17 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from cohortveil.arrays import BoolArray
 from cohortveil.errors import InputError, import_extra
 from cohortveil.learn.contents import Search
 from cohortveil.learn.external.contents.categories import category_columns
 from cohortveil.learn.external.contents.watching import booster_leaves, show_stored
-from cohortveil.learn.external.model import ExternalModel, Risks, as_numbers, positive_classes
+from cohortveil.learn.external.model import ExternalModel, Risks, as_numbers
+from cohortveil.outcomes.task import Task, Truth
 
-_OBJECTIVES = ("binary", "cross_entropy")
+_OBJECTIVES = (
+    *("binary", "cross_entropy", "multiclass", "regression", "regression_l1", "huber"),
+    *("poisson", "gamma", "tweedie"),
+)
 _OF_ONE_TRAINING = re.compile(
     "seed|early_stop|num_iterations|metric|thread|device|verbos|categorical_feature|forced|machine"
 )
@@ -58,7 +61,7 @@ def _is_sound(tree: dict[str, list[str]], inputs: int) -> bool:
     )
 
 
-def from_lightgbm(model: Any, positive: Sequence[str]) -> ExternalModel:
+def from_lightgbm(model: Any, task: Task) -> ExternalModel:
     lightgbm = import_extra("lightgbm", "lightgbm")
     if not isinstance(model, lightgbm.Booster) and not model.__sklearn_is_fitted__():
         raise InputError("The model is not fitted. Pass it after calling its fit().")
@@ -66,8 +69,8 @@ def from_lightgbm(model: Any, positive: Sequence[str]) -> ExternalModel:
     booster = lightgbm.Booster(model_str=getattr(model, "booster_", model).model_to_string())
     settings, dumped = booster.params, booster.dump_model(num_iteration=1)
     if dumped.get("objective", "").partition(" ")[0] not in _OBJECTIVES:
-        raise InputError(f"The LightGBM model's objective must be {' or '.join(_OBJECTIVES)}.")
-    is_reversed = hasattr(model, "classes_") and positive_classes(model.classes_, positive)[0]
+        raise InputError(f"The LightGBM model's objective must be one of {', '.join(_OBJECTIVES)}.")
+    classes = getattr(model, "classes_", None)
     names = booster.feature_name()
     is_named = names != [f"Column_{place}" for place in range(len(names))]
     coded = [int(place) for place in settings.get("categorical_feature", ())]
@@ -88,7 +91,8 @@ def from_lightgbm(model: Any, positive: Sequence[str]) -> ExternalModel:
 
     def risks(trained: Any, cells: Any) -> Any:
         answers = trained.predict(inputs(cells), num_threads=1)
-        return 1 - answers if is_reversed else answers
+        has_one = classes is not None and answers.ndim == 1
+        return np.column_stack([1 - answers, answers]) if has_one else answers
 
     def inspect(cells: Any, search: Search) -> None:
         show_stored((model, booster.pandas_categorical), cells, search)
@@ -100,9 +104,11 @@ def from_lightgbm(model: Any, positive: Sequence[str]) -> ExternalModel:
         for leaves in booster_leaves(booster, inputs(cells)):
             search.splits(leaves)
 
-    def refit(cells: Any, labels: BoolArray, seed: int) -> Risks:
+    def refit(cells: Any, truth: Truth, seed: int) -> Risks:
         own = recipe | {"seed": seed % 2**31, "num_threads": 1, "verbosity": -1}
-        training = lightgbm.Dataset(inputs(cells), labels != is_reversed, categorical_feature=coded)
+        values = task.training_values(truth, classes)
+        values = values if classes is None else np.searchsorted(classes, values)
+        training = lightgbm.Dataset(inputs(cells), values, categorical_feature=coded)
         return partial(risks, lightgbm.train(own, training, booster.current_iteration()))
 
     return ExternalModel(
@@ -113,6 +119,7 @@ def from_lightgbm(model: Any, positive: Sequence[str]) -> ExternalModel:
         categories=categories,
         categorical_dtype=True,
         refit=refit,
+        support=None if classes is None else classes.tolist(),
     )
 
 

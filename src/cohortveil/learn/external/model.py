@@ -7,12 +7,13 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from cohortveil.arrays import BoolArray, FloatArray
+from cohortveil.arrays import FloatArray
 from cohortveil.errors import InputError
 from cohortveil.learn.contents import Search
+from cohortveil.outcomes.task import Task, Truth
 
 Risks = Callable[[Any], Any]
-"""From a data frame of the user's own cells to the risk of each row."""
+"""From a data frame of the user's own cells to the answer for each row."""
 
 ENCODING_ADVICE = (
     "Give it a table with the columns that it was trained on, or audit it together with its "
@@ -32,21 +33,28 @@ class ExternalModel:
     """The columns that it reads as categories, with the values it learned where it kept them."""
     categorical_dtype: bool = False
     """Whether it needs those columns in pandas' `category` type."""
-    refit: Callable[[Any, BoolArray, int], Risks] | None = None
+    refit: Callable[[Any, Truth, int], Risks] | None = None
     """Train its recipe on other rows and labels, from a seed."""
     guessed_recipe: bool = False
     """Whether the model kept too little of its settings for `refit` to be known as its own."""
+    support: Sequence[Any] | None = None
+    """The classes or times that the columns of its answers stand for, if it knows them."""
 
-    def refitted(self, cells: Any, labels: BoolArray, seed: int) -> Risks:
+    def answers(self, task: Task, cells: Any, risks: Risks | None = None) -> FloatArray:
+        """Its own, or those of a model that `refitted` made."""
+        answers = checked_risks(risks or self.risks, cells)
+        return task.aligned(answers, self.support)
+
+    def refitted(self, cells: Any, truth: Truth, seed: int) -> Risks:
         assert self.refit is not None
         try:
-            return self.refit(cells, labels, seed)
+            return self.refit(cells, truth, seed)
         except Exception as error:
             raise InputError(f"Refitting the model raised {type(error).__name__}.") from None
 
 
 def checked_risks(risks: Risks, cells: Any) -> FloatArray:
-    """The model's answers, refused unless they are one probability for each row."""
+    """The model's answers, with an error of our own for any that it raises."""
     try:
         answers = np.asarray(risks(cells), dtype=np.float64)
     except InputError:
@@ -58,10 +66,8 @@ def checked_risks(risks: Risks, cells: Any) -> FloatArray:
             "a blank or with a category that it did not see in training. A model that does not "
             "name its inputs gets the study's quasi, sensitive and feature columns, in order."
         ) from None
-    if answers.ndim == 2 and answers.shape[1] in (1, 2):
-        answers = answers[:, -1]
-    if answers.shape != (len(cells),) or not ((answers >= 0) & (answers <= 1)).all():
-        raise InputError("The model must give one probability from 0 to 1 for each record.")
+    if answers.shape[:1] != (len(cells),):
+        raise InputError("The model must give one answer for each record.")
     return answers
 
 
@@ -84,18 +90,6 @@ def require_numbers(cells: Any, names: Sequence[str]) -> None:
             raise InputError(
                 f"The model takes numbers, but '{name}' is not numeric. {ENCODING_ADVICE}"
             )
-
-
-def positive_classes(classes: Sequence[Any], positive: Sequence[str]) -> BoolArray:
-    """Which of a model's classes are positive. `positive` holds the outcome's positive values."""
-    wanted = {"1", "true"} if set(classes) == {0, 1} else {spelled(value) for value in positive}
-    is_positive = np.array([spelled(name) in wanted for name in classes])
-    if is_positive.all() or not is_positive.any():
-        raise InputError(
-            "The model's classes must be 0 and 1, or the values of the outcome column, "
-            "of which [outcome] positive names some but not all."
-        )
-    return is_positive
 
 
 def spelled(value: object) -> str:

@@ -11,14 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from cohortveil.arrays import BoolArray
 from cohortveil.errors import InputError, import_extra
 from cohortveil.learn.contents import Search
 from cohortveil.learn.external.contents.categories import category_columns
 from cohortveil.learn.external.contents.watching import booster_leaves, show_stored
 from cohortveil.learn.external.model import ExternalModel, Risks, as_numbers, require_numbers
+from cohortveil.outcomes.task import Task, Truth
 
-_OBJECTIVES = ("binary:logistic", "reg:logistic")
+_OBJECTIVES = (
+    *("binary:logistic", "reg:logistic", "multi:softprob", "reg:squarederror", "reg:absoluteerror"),
+    *("reg:pseudohubererror", "reg:gamma", "reg:tweedie", "count:poisson"),
+)
 
 
 _TO_JSON = (
@@ -75,7 +78,7 @@ def _is_sound(learner: dict[str, Any]) -> bool:
     )
 
 
-def from_xgboost(model: Any) -> ExternalModel:
+def from_xgboost(model: Any, task: Task) -> ExternalModel:
     xgboost = import_extra("xgboost", "xgboost")
     if isinstance(model, xgboost.Booster):
         whole = booster = model
@@ -89,7 +92,7 @@ def from_xgboost(model: Any) -> ExternalModel:
         raise InputError("The model is not fitted. Pass it after calling its fit().")
     config = json.loads(booster.save_config())
     if config["learner"]["objective"]["name"] not in _OBJECTIVES:
-        raise InputError(f"The XGBoost model's objective must be {' or '.join(_OBJECTIVES)}.")
+        raise InputError(f"The XGBoost model's objective must be one of {', '.join(_OBJECTIVES)}.")
     stored = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
     stored = stored.get("gbtree", stored).get("model", {})
     names, types = booster.feature_names, booster.feature_types
@@ -110,7 +113,7 @@ def from_xgboost(model: Any) -> ExternalModel:
     if guessed and growth:
         growth.update(_settings_seen_in(stored["trees"]))
 
-    def matrix(cells: Any, labels: BoolArray | None = None) -> Any:
+    def matrix(cells: Any, labels: Any = None) -> Any:
         require_numbers(cells, [name for name in names or () if name not in categories])
         inputs = cells if names else as_numbers(cells, width)
         return xgboost.DMatrix(
@@ -126,8 +129,8 @@ def from_xgboost(model: Any) -> ExternalModel:
         for leaves in booster_leaves(whole, matrix(cells)):
             search.splits(leaves)
 
-    def refit(cells: Any, labels: BoolArray, seed: int) -> Risks:
-        training = matrix(cells, labels)
+    def refit(cells: Any, truth: Truth, seed: int) -> Risks:
+        training = matrix(cells, task.training_values(truth))
         fresh = xgboost.Booster(cache=[training])
         fresh.load_config(json.dumps(config))
         fresh.set_param({"seed": seed % 2**31, "device": "cpu", "nthread": 1})

@@ -1,12 +1,13 @@
 """Gradient boosting by scikit-learn or XGBoost, with each library's own defaults."""
 
 import json
-import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from cohortveil.arrays import BoolArray, FloatArray, IntArray
+from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.data.cohort import Cohort
 from cohortveil.errors import import_extra
 from cohortveil.learn.families.onnx_graph import Graph, key_position, number_input
@@ -16,11 +17,19 @@ from cohortveil.learn.features.pooling import common_keys
 from cohortveil.learn.model import Model, inputs_of
 from cohortveil.learn.recipe import BoostingRecipe, TreesRecipe
 from cohortveil.learn.sgd.plan import TrainingPlan
+from cohortveil.outcomes.head import Head, TreeTargets
+from cohortveil.outcomes.task import Survey, Truth
+from cohortveil.privacy.contributions import ContributionBound, Contributions
+from cohortveil.privacy.histograms import NoisyHistograms
 from cohortveil.privacy.noise import Randomness
 from cohortveil.settings import Unit
 
 _EARLY_STOPPING_FROM = 1_000
 _VALIDATION_SHARE = 0.1
+_NEVER = -20.0
+_XGBOOST_OBJECTIVES = {"squared_error": "reg:squarederror", "poisson": "count:poisson"}
+Rounds = list[list[TreeEnsemble]]
+"""For each round of boosting, a tree for each output. The first round is the constant."""
 
 
 def fit(
@@ -31,15 +40,38 @@ def fit(
     plan: TrainingPlan | None,
 ) -> Model:
     layout = MatrixLayout(parts=tuple(_pooled(cohort, it) for it in MatrixLayout.of(cohort).parts))
-    matrix, labels = layout.ordinal(cohort), cohort.labels
-    if labels.all() or not labels.any() or np.isnan(matrix).all():
-        trees = TreeEnsemble.constant(math.log((labels.sum() + 0.5) / ((~labels).sum() + 0.5)))
-    elif isinstance(recipe, BoostingRecipe):
-        fitted = _fit_scikit_learn(matrix, labels, cohort.patients, recipe, randomness)
-        trees = from_scikit_learn(fitted)
+    matrix, truth = layout.ordinal(cohort), Truth.of(cohort)
+    firsts = Contributions.drawn(cohort.patients, ContributionBound(), Randomness(0)).firsts
+    exact = Survey(NoisyHistograms(0, 1, randomness), 1, 0, len(firsts))
+    head, start = truth.task.head(truth[firsts], exact)
+    objective, values, weights = head.tree_targets(truth)
+    rows = slice(None) if weights is None else weights > 0
+    targets = TreeTargets(objective, values[rows], None if weights is None else weights[rows])
+    if len(np.unique(targets.values)) < 2 or np.isnan(matrix).all():
+        trees = TreeEnsemble.joined(list(map(TreeEnsemble.constant, start.logits)), head.outputs)
     else:
-        trees = from_xgboost(_fit_xgboost(matrix, labels, recipe, randomness))
-    return Model(recipe, unit, inputs_of(cohort), layout, trees)
+        grow = _grown_by_scikit_learn if isinstance(recipe, BoostingRecipe) else _grown_by_xgboost
+        trees = _for_outputs(
+            head, targets, partial(grow, matrix[rows], cohort.patients[rows], recipe, randomness)
+        )
+    head = head.after_trees(partial(trees.logits, matrix), truth)
+    return Model(recipe, unit, inputs_of(cohort), layout, trees, head)
+
+
+def _for_outputs(
+    head: Head, targets: TreeTargets, grow: Callable[[TreeTargets], Rounds]
+) -> TreeEnsemble:
+    """The libraries know only the classes that occur, and give two of them one output."""
+    if head.outputs == 1:
+        return TreeEnsemble.joined([tree for (tree,) in grow(targets)])
+    present, numbers = np.unique(targets.values, return_inverse=True)
+    trees = []
+    for turn, grown in enumerate(grow(targets._replace(values=numbers))):
+        own = dict(zip(present[::-1], grown[::-1], strict=False))
+        for output in range(head.outputs):
+            logit = 0.0 if turn or output in present else _NEVER
+            trees.append(own.get(output) or TreeEnsemble.constant(logit))
+    return TreeEnsemble.joined(trees, head.outputs)
 
 
 def _pooled(cohort: Cohort, part: QuantileTransform | Vocabulary) -> QuantileTransform | Vocabulary:
@@ -51,27 +83,28 @@ def _pooled(cohort: Cohort, part: QuantileTransform | Vocabulary) -> QuantileTra
 
 
 def to_tensors(trees: TreeEnsemble) -> dict[str, Any]:
-    return vars(trees)
+    return {name: array for name, array in vars(trees).items() if name != "outputs"}
 
 
 def from_tensors(
-    recipe: TreesRecipe, layout: MatrixLayout, tensors: dict[str, Any]
+    recipe: TreesRecipe, layout: MatrixLayout, outputs: int, tensors: dict[str, Any]
 ) -> TreeEnsemble:
-    trees = TreeEnsemble(**tensors)
+    trees = TreeEnsemble(**tensors, outputs=outputs)
     trees.check(len(layout.ordinal_parts))
     return trees
 
 
-def _fit_scikit_learn(
+def _grown_by_scikit_learn(
     matrix: FloatArray,
-    labels: BoolArray,
     patients: IntArray,
-    recipe: BoostingRecipe,
+    recipe: Any,
     randomness: Randomness,
-) -> Any:
+    targets: TreeTargets,
+) -> Rounds:
     """Early stopping holds back whole patients, where scikit-learn would hold back rows."""
-    from sklearn.ensemble import HistGradientBoostingClassifier
+    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
+    objective, values, weights = targets
     options = _given(
         max_iter=recipe.trees,
         max_depth=recipe.depth,
@@ -80,25 +113,33 @@ def _fit_scikit_learn(
         learning_rate=recipe.learning_rate,
     )
     held = (randomness.uniform(patients.max() + 1) <= _VALIDATION_SHARE)[patients]
+    needed = len(np.unique(values)) if objective == "classes" else 2
     stops_early = (
         recipe.trees is None
-        and len(labels) > _EARLY_STOPPING_FROM
-        and all(0 < labels[part].sum() < part.sum() for part in (held, ~held))
+        and len(values) > _EARLY_STOPPING_FROM
+        and len(np.unique(values[~held])) >= needed
+        and len(np.unique(values[held])) >= 2
     )
-    classifier = HistGradientBoostingClassifier(
-        early_stopping=stops_early, random_state=randomness.public_seed(), **options
-    )
+    kind = HistGradientBoostingClassifier
+    if objective != "classes":
+        kind = partial(HistGradientBoostingRegressor, objective)
+    model = kind(early_stopping=stops_early, random_state=randomness.public_seed(), **options)
     # scikit-learn cannot bin a column that is blank throughout.
     matrix = np.where(np.isnan(matrix[~held] if stops_early else matrix).all(axis=0), 0, matrix)
-    if stops_early:
-        return classifier.fit(matrix[~held], labels[~held], X_val=matrix[held], y_val=labels[held])
-    return classifier.fit(matrix, labels)
+    if not stops_early:
+        return from_scikit_learn(model.fit(matrix, values, weights))
+    kept, checked = (
+        (matrix[it], values[it], None if weights is None else weights[it]) for it in (~held, held)
+    )
+    model.fit(*kept, X_val=checked[0], y_val=checked[1], sample_weight_val=checked[2])
+    return from_scikit_learn(model)
 
 
-def from_scikit_learn(classifier: Any) -> TreeEnsemble:
+def from_scikit_learn(model: Any) -> Rounds:
     """scikit-learn has no public view of these trees. A test holds this to its predictions."""
-    trees = [
-        TreeEnsemble.tree(
+
+    def tree(nodes: Any) -> TreeEnsemble:
+        return TreeEnsemble.tree(
             nodes["feature_idx"],
             nodes["num_threshold"],
             nodes["missing_go_to_left"].astype(bool),
@@ -106,16 +147,18 @@ def from_scikit_learn(classifier: Any) -> TreeEnsemble:
             nodes["is_leaf"].astype(bool),
             nodes["value"],
         )
-        for nodes in (predictor.nodes for (predictor,) in classifier._predictors)
-    ]
-    return TreeEnsemble.joined(
-        [TreeEnsemble.constant(classifier._baseline_prediction.item()), *trees]
-    )
+
+    first = list(map(TreeEnsemble.constant, model._baseline_prediction.ravel()))
+    return [first, *([tree(it.nodes) for it in grown] for grown in model._predictors)]
 
 
-def _fit_xgboost(
-    matrix: FloatArray, labels: BoolArray, recipe: TreesRecipe, randomness: Randomness
-) -> Any:
+def _grown_by_xgboost(
+    matrix: FloatArray,
+    patients: IntArray,
+    recipe: Any,
+    randomness: Randomness,
+    targets: TreeTargets,
+) -> Rounds:
     options = _given(
         n_estimators=recipe.trees,
         max_depth=recipe.depth,
@@ -123,14 +166,16 @@ def _fit_xgboost(
         learning_rate=recipe.learning_rate,
     )
     xgboost = import_extra("xgboost", "xgboost")
-    classifier = xgboost.XGBClassifier(random_state=randomness.public_seed(), **options)
-    return classifier.fit(matrix, labels)
+    kind = xgboost.XGBClassifier
+    if targets.objective != "classes":
+        kind = partial(xgboost.XGBRegressor, objective=_XGBOOST_OBJECTIVES[targets.objective])
+    model = kind(random_state=randomness.public_seed(), **options)
+    return from_xgboost(model.fit(matrix, targets.values, sample_weight=targets.weights))
 
 
-def from_xgboost(classifier: Any) -> TreeEnsemble:
-    learner = json.loads(classifier.get_booster().save_raw("json"))["learner"]
-    base_risk = float(learner["learner_model_param"]["base_score"].strip("[]"))
-    trees = [TreeEnsemble.constant(math.log(base_risk / (1 - base_risk)))]
+def from_xgboost(model: Any) -> Rounds:
+    learner = json.loads(model.get_booster().save_raw("json"))["learner"]
+    trees = []
     for tree in learner["gradient_booster"]["model"]["trees"]:
         # A leaf keeps its value where a split keeps its threshold, and ties go right.
         conditions = np.array(tree["split_conditions"], np.float32)
@@ -145,7 +190,12 @@ def from_xgboost(classifier: Any) -> TreeEnsemble:
                 conditions,
             )
         )
-    return TreeEnsemble.joined(trees)
+    # The constant is whatever the trees leave of any record's margin.
+    record = np.zeros((1, model.n_features_in_), np.float32)
+    margins = model.predict(record, output_margin=True).ravel()
+    first = margins - TreeEnsemble.joined(trees, width := len(margins)).logits(record)[0]
+    rounds = (trees[start : start + width] for start in range(0, len(trees), width))
+    return [list(map(TreeEnsemble.constant, first)), *rounds]
 
 
 def _given(**options: float | None) -> dict[str, float]:
@@ -169,7 +219,7 @@ def to_onnx(graph: Graph, model: Model, ensemble: TreeEnsemble) -> str:
         "TreeEnsembleRegressor",
         graph.add("Cast", graph.add("Concat", *columns, axis=1), to=types.FLOAT),
         domain="ai.onnx.ml",
-        n_targets=1,
+        n_targets=ensemble.outputs,
         nodes_treeids=trees.tolist(),
         nodes_nodeids=(nodes - first).tolist(),
         nodes_featureids=ensemble.features.tolist(),
@@ -180,7 +230,7 @@ def to_onnx(graph: Graph, model: Model, ensemble: TreeEnsemble) -> str:
         nodes_falsenodeids=children[:, 1].tolist(),
         target_treeids=trees[is_leaf].tolist(),
         target_nodeids=(nodes - first)[is_leaf].tolist(),
-        target_ids=[0] * int(is_leaf.sum()),
+        target_ids=(trees[is_leaf] % ensemble.outputs).tolist(),
         target_weights=ensemble.values[is_leaf].tolist(),
     )
     return graph.add("Cast", logits, to=types.DOUBLE)

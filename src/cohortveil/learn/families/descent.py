@@ -12,10 +12,11 @@ from cohortveil.learn.features.design import Design, Examples
 from cohortveil.learn.features.encoding import Encoding, learn_encoding
 from cohortveil.learn.model import Model, inputs_of
 from cohortveil.learn.recipe import DescentRecipe
-from cohortveil.learn.sgd.calibration import Calibration, calibrate
+from cohortveil.learn.sgd.calibration import calibrate
 from cohortveil.learn.sgd.optimizer import Tuning
 from cohortveil.learn.sgd.plan import TrainingPlan, plan_training
 from cohortveil.learn.sgd.tuning import tune
+from cohortveil.outcomes.task import Truth
 from cohortveil.privacy.guarantee import Guarantee
 from cohortveil.privacy.noise import Randomness
 from cohortveil.settings import Unit
@@ -36,23 +37,16 @@ def fit_by_descent(
     guarantee = guarantee_of(plan, cohort)
     encoding = learn_encoding(cohort, owners, plan.units, plan.encoding, randomness)
     design, tuning = Design.of(encoding.layout, cohort), tune(recipe, plan, encoding)
+    truth, head = Truth.of(cohort), encoding.head
     started = time.perf_counter()
-    scorer = descend(Examples.grouped(design, cohort.labels, owners), plan, tuning, encoding)
-    pace, calibration = (time.perf_counter() - started) / plan.steps, Calibration()
-    if plan.calibration or recipe.calibrate:
-        logits = scorer.logits(design)
-        calibration = calibrate(logits, cohort.labels, owners, plan, encoding, randomness)
-    return Model(
-        recipe,
-        unit,
-        inputs_of(cohort),
-        encoding.layout,
-        scorer,
-        calibration,
-        guarantee,
-        tuning,
-        pace,
-    )
+    examples = Examples.grouped(design, head.targets(truth), owners, head.loss, head.outputs)
+    scorer = descend(examples, plan, tuning, encoding)
+    pace = (time.perf_counter() - started) / plan.steps
+    is_needed = head.is_always_calibrated and not recipe.private and recipe.calibrate is None
+    if plan.calibration or recipe.calibrate or is_needed:
+        head = calibrate(scorer.logits(design), truth, owners, plan, encoding, randomness)
+    inputs = inputs_of(cohort)
+    return Model(recipe, unit, inputs, encoding.layout, scorer, head, guarantee, tuning, pace)
 
 
 def plan_for(

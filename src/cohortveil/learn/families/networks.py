@@ -40,7 +40,9 @@ def to_tensors(network: Network) -> dict[str, Any]:
     return {f"{depth}.{name}": array for depth, layer in layers for name, array in layer.items()}
 
 
-def from_tensors(recipe: DescentRecipe, layout: MatrixLayout, tensors: dict[str, Any]) -> Network:
+def from_tensors(
+    recipe: DescentRecipe, layout: MatrixLayout, outputs: int, tensors: dict[str, Any]
+) -> Network:
     """Kernels don't test their indices, so layers from a file must be seen to fit."""
     layers, inputs = [], layout.width
     for depth in range(len(tensors) // 2):
@@ -50,8 +52,8 @@ def from_tensors(recipe: DescentRecipe, layout: MatrixLayout, tensors: dict[str,
             raise ValueError("the layers do not fit together")
         layers.append(Layer(weights, bias))
         inputs = len(bias)
-    if inputs != 1 or not layers:
-        raise ValueError("the network does not end in one logit")
+    if inputs != outputs or not layers:
+        raise ValueError("the network does not end in its outputs")
     return Network(tuple(layers))
 
 

@@ -37,10 +37,12 @@ class Graph:
         self._nodes.append(self.onnx.helper.make_node(operator, names, [output], **attributes))
         return output
 
-    def serialized(self, risks: str, metadata: dict[str, str]) -> bytes:
+    def serialized(self, answers: str, width: int, metadata: dict[str, str]) -> bytes:
         helper = self.onnx.helper
-        nodes = [*self._nodes, helper.make_node("Identity", [risks], [_OUTPUT])]
-        output = helper.make_tensor_value_info(_OUTPUT, self.onnx.TensorProto.DOUBLE, ["records"])
+        shape = ["records", width][: 1 + (width > 1)]
+        answers = self.add("Reshape", answers, [-1, *shape[1:]])
+        nodes = [*self._nodes, helper.make_node("Identity", [answers], [_OUTPUT])]
+        output = helper.make_tensor_value_info(_OUTPUT, self.onnx.TensorProto.DOUBLE, shape)
         model = helper.make_model(
             helper.make_graph(nodes, "cohortveil", self._inputs, [output], self._constants),
             opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],

@@ -30,6 +30,7 @@ from cohortveil.learn.recipe import TorchRecipe
 from cohortveil.learn.sgd.clipping import clipping_factors
 from cohortveil.learn.sgd.optimizer import Tuning
 from cohortveil.learn.sgd.plan import TrainingPlan
+from cohortveil.outcomes.losses import torch_loss
 from cohortveil.privacy.noise import Randomness
 from cohortveil.settings import Unit
 
@@ -47,6 +48,7 @@ class TorchModel:
 
     recipe: TorchRecipe
     state: Mapping[str, Any]
+    outputs: int
 
     def score(self, layout: MatrixLayout, cohort: Cohort) -> FloatArray:
         return self.logits(Design.of(layout, cohort))
@@ -59,7 +61,7 @@ class TorchModel:
 
     def logits(self, design: Design) -> FloatArray:
         torch = import_extra("torch", "torch")
-        build = _builder(self.recipe, design.width, seed=0)
+        build = _builder(self.recipe, design.width, self.outputs, seed=0)
         state = {name: torch.tensor(array) for name, array in self.state.items()}
         fresh = partial(_with_state, build, state, training=False)
         with torch.no_grad():
@@ -67,7 +69,7 @@ class TorchModel:
                 _for_each_record(fresh, _logit, torch.from_numpy(rows.as_array())).numpy()
                 for rows in design.pieces(_ROWS_AT_ONCE)
             ]
-        return np.concatenate([np.empty(0), *pieces])
+        return np.concatenate([np.empty((0, self.outputs)), *pieces])
 
 
 def _with_state(build: Builder, state: Mapping[str, Any], training: bool) -> Any:
@@ -80,7 +82,7 @@ def _with_state(build: Builder, state: Mapping[str, Any], training: bool) -> Any
 
 
 def _logit(module: Any, record: Any) -> Any:
-    return module(record[None].clone()).reshape(())
+    return module(record[None].clone()).reshape(-1)
 
 
 def _for_each_record(fresh: Builder, function: Callable[..., Any], *columns: Any) -> Any:
@@ -122,8 +124,8 @@ class TorchLearner:
         return total
 
     def _plain(self, block: Block) -> Any:
-        inputs, labels = self._tensors(block, 0, len(block.labels))
-        loss, trained = self._loss(self._module(inputs), labels), list(self._trained.values())
+        inputs, targets = self._tensors(block, 0, len(block.targets))
+        loss, trained = self._loss(self._module(inputs), targets), list(self._trained.values())
         gradients = self._torch.autograd.grad(loss, trained, materialize_grads=True)
         return self._torch.cat([gradient.flatten() for gradient in gradients])
 
@@ -143,24 +145,23 @@ class TorchLearner:
     def _fresh(self) -> Any:
         return _with_state(self._build, self._module.state_dict(), True).to(self._device)
 
-    def _record_gradient(self, module: Any, record: Any, label: Any) -> Any:
+    def _record_gradient(self, module: Any, record: Any, target: Any) -> Any:
         torch = self._torch
 
         def loss(weights: dict[str, Any]) -> Any:
             buffers = {name: it.clone() for name, it in module.named_buffers()}
             logit = torch.func.functional_call(module, (weights, buffers), record[None].clone())
-            return self._loss(logit, label[None])
+            return self._loss(logit, target[None])
 
         own = dict(module.named_parameters())
         gradients = torch.func.grad(loss)({name: own[name].detach() for name in self._trained})
         return torch.cat([gradient.flatten() for gradient in gradients.values()]).detach()
 
-    def _loss(self, logits: Any, labels: Any) -> Any:
-        log_loss = self._torch.nn.functional.binary_cross_entropy_with_logits
-        return log_loss(logits.reshape(-1), labels, reduction="sum")
+    def _loss(self, logits: Any, targets: Any) -> Any:
+        return torch_loss(self._torch, self._examples.loss, logits, targets)
 
     def _tensors(self, block: Block, begin: int, end: int) -> list[Any]:
-        arrays = block.rows.as_array(begin, end), block.labels[begin:end]
+        arrays = block.rows.as_array(begin, end), block.targets[begin:end]
         return [self._torch.from_numpy(array).to(self._device) for array in arrays]
 
 
@@ -173,12 +174,12 @@ def fit(
 ) -> Model:
     def descend(examples: Examples, plan: TrainingPlan, tuning: Tuning, _: object) -> TorchModel:
         device, width = recipe.device or "cpu", examples.design.width
-        build = _builder(recipe, width, randomness.public_seed())
+        build = _builder(recipe, width, examples.outputs, randomness.public_seed())
         with _own_generator(device, randomness.public_seed()):
             module = build()
-            _refuse_unsuitable(module, build, width, recipe.private)
+            _refuse_unsuitable(module, build, width, examples.outputs, recipe.private)
             if recipe.module is None:
-                module[-1].bias.data.fill_(tuning.first_logit)
+                module[-1].bias.data[:] = module[-1].bias.new_tensor(tuning.first_logits)
             before = _arrays(module.state_dict())
             learner = TorchLearner(module, build, examples, device, randomness)
             plan.descend(learner, tuning, randomness)
@@ -189,7 +190,7 @@ def fit(
             if it.requires_grad
         }
         state = before | _arrays(trained if recipe.private else module.state_dict())
-        return TorchModel(recipe, state)
+        return TorchModel(recipe, state, examples.outputs)
 
     return fit_by_descent(cohort, recipe, unit, randomness, plan, descend)
 
@@ -198,8 +199,10 @@ def to_tensors(model: TorchModel) -> dict[str, Any]:
     return dict(model.state)
 
 
-def from_tensors(recipe: TorchRecipe, layout: MatrixLayout, tensors: dict[str, Any]) -> TorchModel:
-    return TorchModel(recipe, tensors)
+def from_tensors(
+    recipe: TorchRecipe, layout: MatrixLayout, outputs: int, tensors: dict[str, Any]
+) -> TorchModel:
+    return TorchModel(recipe, tensors, outputs)
 
 
 def _arrays(tensors: Mapping[str, Any]) -> dict[str, Any]:
@@ -225,13 +228,13 @@ def _seed(device: str, seed: int) -> None:
             torch.cuda.manual_seed(seed)
 
 
-def _builder(recipe: TorchRecipe, inputs: int, seed: int) -> Builder:
+def _builder(recipe: TorchRecipe, inputs: int, outputs: int, seed: int) -> Builder:
     nn = import_extra("torch", "torch").nn
     factory = _factory(recipe.module) if isinstance(recipe.module, str) else recipe.module
     made: list[Any] = []
 
     def layers(inputs: int) -> Any:
-        widths = itertools.pairwise([inputs, *recipe.layers, 1])
+        widths = itertools.pairwise([inputs, *recipe.layers, outputs])
         return nn.Sequential(*[it for pair in widths for it in (nn.Linear(*pair), nn.ReLU())][:-1])
 
     def build() -> Any:
@@ -260,7 +263,9 @@ def _factory(name: str) -> Any:
         raise InputError(f"Cannot load module '{name}': {error}") from error
 
 
-def _refuse_unsuitable(module: Any, build: Builder, inputs: int, private: bool) -> None:
+def _refuse_unsuitable(
+    module: Any, build: Builder, inputs: int, outputs: int, private: bool
+) -> None:
     """Only made-up inputs are used, so this costs no privacy."""
     torch = import_extra("torch", "torch")
     probe = torch.randn(4, inputs)
@@ -269,8 +274,9 @@ def _refuse_unsuitable(module: Any, build: Builder, inputs: int, private: bool) 
             logits = module.eval()(probe.clone())
         except RuntimeError as error:
             raise InputError(f"The module cannot take {inputs} inputs: {error}") from error
-        if logits.shape not in ((4,), (4, 1)):
-            raise InputError("The module must return one logit for each record.")
+        if logits.shape not in ((4 * outputs,), (4, outputs)):
+            wanted = "one logit" if outputs == 1 else f"{outputs} logits, one for each class,"
+            raise InputError(f"The module must return {wanted} for each record.")
         if not any(tensor.requires_grad for tensor in module.parameters()):
             raise InputError("The module has no parameters to train.")
         if private and _needs_its_batch(module, build, probe):
@@ -290,4 +296,4 @@ def _needs_its_batch(module: Any, build: Builder, probe: Any) -> bool:
     state |= {name: it + 0.1 * torch.randn_like(it) for name, it in module.named_parameters()}
     fresh = partial(_with_state, build, state, training=False)
     alone = _for_each_record(fresh, _logit, probe)
-    return not alone.allclose(fresh()(probe.clone()).reshape(-1), rtol=1e-3, atol=1e-4)
+    return not alone.allclose(fresh()(probe.clone()).reshape(4, -1), rtol=1e-3, atol=1e-4)

@@ -25,7 +25,9 @@ class Family(Protocol):
         """`plan` is that of a private recipe, if it was made in advance."""
 
     def to_tensors(self, scorer: Any, /) -> dict[str, Any]: ...
-    def from_tensors(self, recipe: Any, layout: MatrixLayout, tensors: dict[str, Any]) -> Scorer:
+    def from_tensors(
+        self, recipe: Any, layout: MatrixLayout, outputs: int, tensors: dict[str, Any]
+    ) -> Scorer:
         """Raises a ValueError if they don't fit the layout."""
 
     @property

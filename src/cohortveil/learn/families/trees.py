@@ -16,7 +16,7 @@ _ROWS_AT_ONCE, _TREES_AT_ONCE = 64, 16
 
 @dataclass(frozen=True, eq=False)
 class TreeEnsemble:
-    """The nodes of all trees. A logit is the sum of the leaves that a record reaches.
+    """The nodes of all trees. The trees take turns to add a record's leaf to each logit.
 
     A record goes right if its feature is above the threshold. A leaf is its own two children.
     """
@@ -28,6 +28,7 @@ class TreeEnsemble:
     blank_goes_right: BoolArray
     children: IntArray
     values: FloatArray
+    outputs: int = 1
 
     @classmethod
     def tree(
@@ -65,7 +66,7 @@ class TreeEnsemble:
         )
 
     @classmethod
-    def joined(cls, trees: Sequence["TreeEnsemble"]) -> "TreeEnsemble":
+    def joined(cls, trees: Sequence["TreeEnsemble"], outputs: int = 1) -> "TreeEnsemble":
         roots = np.cumsum([0, *(len(tree.values) for tree in trees[:-1])]).astype(np.uint32)
         return cls(
             roots,
@@ -75,6 +76,7 @@ class TreeEnsemble:
             np.concatenate([tree.blank_goes_right for tree in trees]),
             np.concatenate([tree.children + root for tree, root in zip(trees, roots, strict=True)]),
             np.concatenate([tree.values for tree in trees]),
+            outputs,
         )
 
     def check(self, inputs: int) -> None:
@@ -106,7 +108,7 @@ class TreeEnsemble:
                 search.splits(leaves.astype(np.int64))
 
     def logits(self, matrix: FloatArray) -> FloatArray:
-        return np.asarray(self._sums(matrix, 1)[0])
+        return np.asarray(self._sums(matrix, self.outputs).T)
 
     def _sums(self, matrix: FloatArray, outputs: int) -> FloatArray:
         """Tree `i` adds its leaves to output `i % outputs`."""

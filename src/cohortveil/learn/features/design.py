@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse as sparse_matrices
 
-from cohortveil.arrays import BoolArray, FloatArray, IntArray
+from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.data.cohort import Cohort
 from cohortveil.kernels import kernel
 from cohortveil.learn.features.layout import MatrixLayout
+from cohortveil.outcomes.losses import LOGISTIC
 
 Entries = tuple[IntArray, IntArray, FloatArray]
 """A sparse matrix by rows: where each row starts, and each entry's column and value."""
@@ -78,7 +79,7 @@ class Block(NamedTuple):
     """The records of some whole units, and where among them each unit starts."""
 
     rows: DesignRows
-    labels: FloatArray
+    targets: FloatArray
     starts: IntArray
 
 
@@ -87,22 +88,32 @@ class Examples:
     """Training records with finite features, sorted so that each unit's records are together."""
 
     design: Design
-    labels: FloatArray
+    targets: FloatArray
     starts: IntArray
     """Unit `u` owns the rows from `starts[u]` up to `starts[u + 1]`."""
+    loss: int = LOGISTIC
+    outputs: int = 1
 
     @classmethod
-    def grouped(cls, design: Design, labels: BoolArray, owners: IntArray) -> "Examples":
-        order = np.argsort(owners, kind="stable")
-        _, starts = np.unique(owners[order], return_index=True)
+    def grouped(
+        cls,
+        design: Design,
+        targets: FloatArray,
+        owners: IntArray,
+        loss: int = LOGISTIC,
+        outputs: int = 1,
+    ) -> "Examples":
+        order, starts = by_unit(owners)
         indicators = sparse_matrices.csr_array(design.sparse[order])
         # A row's norm is the norm of its entries only if no column occurs twice.
         indicators.sum_duplicates()
         indicators.data = _finite(indicators.data)
         return cls(
             Design(_finite(design.dense[order]), indicators),
-            labels[order].astype(np.float32),
-            np.append(starts, len(owners)),
+            targets[order],
+            starts,
+            loss,
+            outputs,
         )
 
     @property
@@ -122,18 +133,24 @@ class Examples:
                 )
             if everyone:
                 begin, end = starts[first], starts[last]
-                rows, labels = design.rows(begin, end), self.labels[begin:end]
+                rows, targets = design.rows(begin, end), self.targets[begin:end]
             else:
-                dense, entries, labels = _gathered(
-                    batch[first:last], self.starts, design.dense, design.entries, self.labels
+                dense, entries, targets = _gathered(
+                    batch[first:last], self.starts, design.dense, design.entries, self.targets
                 )
                 rows = DesignRows(dense, entries, design.width)
             yield Block(
                 rows,
-                labels,
+                targets,
                 starts[first : last + 1] - starts[first] if first else starts[: last + 1],
             )
             first = last
+
+
+def by_unit(owners: IntArray) -> tuple[IntArray, IntArray]:
+    """The order that puts each unit's records together, and where each unit then starts."""
+    order = np.argsort(owners, kind="stable")
+    return order, np.append(np.unique(owners[order], return_index=True)[1], len(owners))
 
 
 @kernel()
@@ -146,7 +163,7 @@ def _batch_starts(batch: IntArray, unit_starts: IntArray) -> IntArray:
 
 @kernel()
 def _gathered(
-    units: IntArray, unit_starts: IntArray, dense: FloatArray, entries: Entries, labels: FloatArray
+    units: IntArray, unit_starts: IntArray, dense: FloatArray, entries: Entries, targets: FloatArray
 ) -> tuple[FloatArray, Entries, FloatArray]:
     """Copy the units' records together. A loop that only copies waits least for memory."""
     row_starts, columns, values = entries
@@ -154,16 +171,16 @@ def _gathered(
     for unit in units:
         count += unit_starts[unit + 1] - unit_starts[unit]
         filled += int(row_starts[unit_starts[unit + 1]] - row_starts[unit_starts[unit]])
-    own_dense, own_labels = (
+    own_dense, own_targets = (
         np.empty((count, dense.shape[1]), np.float32),
-        np.empty(count, np.float32),
+        np.empty((count, 2), np.float32),
     )
     own_starts = np.zeros(count + 1, np.uint32)
     own_columns, own_values = np.empty(filled, np.uint32), np.empty(filled, np.float32)
     at, place = 0, np.uint64(0)
     for unit in units:
         for row in range(unit_starts[unit], unit_starts[unit + 1]):
-            own_labels[at] = labels[row]
+            own_targets[at, 0], own_targets[at, 1] = targets[row, 0], targets[row, 1]
             for column in range(dense.shape[1]):
                 own_dense[at, column] = dense[row, column]
             for entry in range(row_starts[row], row_starts[row + 1]):
@@ -171,7 +188,7 @@ def _gathered(
                 place += np.uint64(1)
             at += 1
             own_starts[at] = place
-    return own_dense, (own_starts, own_columns, own_values), own_labels
+    return own_dense, (own_starts, own_columns, own_values), own_targets
 
 
 def _finite(values: FloatArray) -> FloatArray:

@@ -11,12 +11,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from cohortveil.arrays import BoolArray, FloatArray, IntArray
+from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.data.cohort import Cohort
 from cohortveil.data.field import Field
 from cohortveil.data.levels import category_keys, code_groupings, numbers_of
 from cohortveil.learn.features.layout import MatrixLayout, QuantileTransform, Vocabulary
 from cohortveil.learn.features.pooling import common_keys, declared_keys
+from cohortveil.outcomes.head import Head, Start
+from cohortveil.outcomes.task import Survey, Truth
 from cohortveil.privacy.contributions import ContributionBound, Contributions, Tally
 from cohortveil.privacy.histograms import Distribution, NoisyHistograms
 from cohortveil.privacy.mechanisms import Mechanism
@@ -42,11 +44,10 @@ class Encoding:
     """The features, and the rough figures from which defaults are derived."""
 
     layout: MatrixLayout
-    shares: tuple[FloatArray, ...]
-    """For each vocabulary, the share of records that have each key."""
     energy: float
     """The mean squared norm of a record's features, with 1 for the bias."""
-    positive_rate: float
+    head: Head
+    start: Start
     mean_records: float
     many_records: float
     """A number of records that few units exceed."""
@@ -73,10 +74,13 @@ def learn_encoding(
     levels = _LEVEL_WEIGHTS[: None if not noise else 3 if scarce else 4]
     weight = _VOCABULARY_WEIGHT * vocabularies + sum(levels) * (len(numbers) - len(groupings))
     summary_weight = max(0.5, weight / 30)
-    histograms = NoisyHistograms(noise, weight + 2 * summary_weight, randomness)
+    truth = Truth.of(cohort)[sample.firsts]
+    outcome_weight = summary_weight + truth.task.survey_share * weight
+    histograms = NoisyHistograms(noise, weight + summary_weight + outcome_weight, randomness)
+    delta /= max(vocabularies + truth.task.needs_threshold, 1)
 
     parts: list[QuantileTransform | Vocabulary] = []
-    shares, energy = [], 1.0
+    energy = 1.0
     for name, values in numbers.items():
         field, codes = cohort.fields[name], cohort.codes(name)
         if values is None:
@@ -86,11 +90,10 @@ def learn_encoding(
                 if not noise:
                     common = common_keys(cohort, name, keys)
                     tally = {key: count for key, count in tally.items() if key in common}
-                named = _named(field, grouping, tally, histograms, delta / vocabularies)
-                vocabulary, its_shares = _vocabulary(name, grouping, named, units, bool(noise))
+                named = _named(field, grouping, tally, histograms, delta)
+                vocabulary = _vocabulary(name, grouping, named, units, bool(noise))
                 parts.append(vocabulary)
-                shares.append(its_shares)
-                energy += float(its_shares @ np.square(vocabulary.heights))
+                energy += float(np.square(vocabulary.heights) @ vocabulary.shares)
         else:
             counts = np.bincount(codes[sample.firsts], minlength=len(values))
             distribution = histograms.distribution(values, counts, levels)
@@ -101,9 +104,8 @@ def learn_encoding(
             energy += its_energy
     return Encoding(
         MatrixLayout(parts=tuple(parts)),
-        tuple(shares),
         energy,
-        _positive_rate(cohort.labels[sample.firsts], units, histograms, summary_weight),
+        *truth.task.head(truth, Survey(histograms, outcome_weight, delta, units)),
         *_records_per_unit(sample.sizes, histograms, summary_weight),
     )
 
@@ -123,21 +125,21 @@ def _named(
 
 def _vocabulary(
     name: str, grouping: str | None, named: Tally, units: int, private: bool
-) -> tuple[Vocabulary, FloatArray]:
-    """The vocabulary, and the share of records that have each of its keys.
-
-    Noise is the same on every weight, so rarer categories get taller indicators to stand out.
-    """
+) -> Vocabulary:
+    """Noise is the same on every weight, so rarer categories get taller indicators to stand out."""
     total = max(units, sum(named.values()))
     kept = {key: count / total for key, count in named.items() if count <= total / 2}
     shares = np.array(list(kept.values()))
     heights = np.full(len(kept), 1.0 if grouping is None else _GROUP_SCALE)
     if private:
         heights *= (0.1 / np.maximum(shares, 0.005)) ** 0.2
-    vocabulary = Vocabulary(
-        column=name, grouping=grouping, keys=tuple(kept), heights=heights.round(3).tolist()
+    return Vocabulary(
+        column=name,
+        grouping=grouping,
+        keys=tuple(kept),
+        heights=heights.round(3).tolist(),
+        shares=shares.round(4).tolist(),
     )
-    return vocabulary, shares
 
 
 def _quantile_transform(
@@ -199,15 +201,6 @@ def _shapes(
     if bend and len(knots) > 2:
         square = scores**2 - mean(scores**2)
         yield _BEND_SCALE / math.sqrt(2) * (square - scores * mean(scores**3) / mean(scores**2))
-
-
-def _positive_rate(
-    labels: BoolArray, units: int, histograms: NoisyHistograms, weight: float
-) -> float:
-    negatives, positives = histograms.noisy(np.bincount(labels, minlength=2), weight)
-    doubt = 1 + histograms.deviation(weight) / 2
-    positives = np.clip((units + positives - negatives) / 2, 0, units)
-    return float((positives + doubt) / (units + 2 * doubt))
 
 
 def _records_per_unit(

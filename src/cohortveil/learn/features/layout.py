@@ -54,6 +54,8 @@ class Vocabulary(Settings):
     keys: tuple[str | None, ...]
     heights: tuple[float, ...]
     """The value of each indicator when it is set."""
+    shares: tuple[float, ...] = ()
+    """About how many of the training records had each key, where the model was told."""
 
     @model_validator(mode="after")
     def _check_shapes(self) -> "Vocabulary":

@@ -35,10 +35,11 @@ def coded_records(model: Model, data: Any, authority: Authority = "model") -> Co
     return code_records(data, model.columns, model.levels, hierarchies, model.spelling, authority)
 
 
-def risks_of(model: Model, cohort: Cohort) -> FloatArray:
-    return model.predict(cohort) if len(cohort) else np.empty(0)
+def answers_of(model: Model, cohort: Cohort) -> FloatArray:
+    logits = model.logits(cohort) if len(cohort) else np.empty((0, model.head.outputs))
+    return model.head.answers(logits)
 
 
 def predict_records(model: Model, data: Any) -> FloatArray:
-    """The risk of each record of a file or data frame, in order."""
-    return risks_of(model, coded_records(model, data))
+    """The answer for each record of a file or data frame, in order."""
+    return answers_of(model, coded_records(model, data))

@@ -33,16 +33,6 @@ def activate(outputs: FloatArray, bias: FloatArray) -> None:
 
 
 @_loop
-def loss_derivative(logits: FloatArray, labels: FloatArray) -> FloatArray:
-    """Each record's risk less its label, as a column."""
-    errors = np.empty_like(logits)
-    for index in range(len(labels)):
-        odds_against = math.exp(-logits[index, 0])
-        errors[index, 0] = np.float32(1) / (np.float32(1) + odds_against) - labels[index]
-    return errors
-
-
-@_loop
 def keep_active(errors: FloatArray, activations: FloatArray) -> None:
     """The derivative of ReLU."""
     flat_errors, flat_activations = errors.ravel(), activations.ravel()

@@ -1,4 +1,4 @@
-"""Clipped gradient sums of a linear model, in one pass and in float64.
+"""Clipped gradient sums of a linear model with one output, in one pass and in float64.
 
 What is clipped is the very vector that is added, so a unit stays within the clip at any size.
 """
@@ -10,6 +10,7 @@ import numpy as np
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.kernels import kernel
 from cohortveil.learn.features.design import Entries, Examples
+from cohortveil.outcomes.losses import derivative
 
 
 class LinearLearner:
@@ -22,7 +23,7 @@ class LinearLearner:
         examples, design = self._examples, self._examples.design
         return _clipped_sum(
             self.parameters.astype(np.float64), batch, examples.starts, design.dense,
-            design.entries, examples.labels, clip or math.inf,
+            design.entries, examples.loss, examples.targets, clip or math.inf,
         )  # fmt: skip
 
 
@@ -33,7 +34,8 @@ def _clipped_sum(
     starts: IntArray,
     dense: FloatArray,
     entries: Entries,
-    labels: FloatArray,
+    loss: int,
+    targets: FloatArray,
     clip: float,
 ) -> FloatArray:
     row_starts, columns, values = entries
@@ -52,7 +54,7 @@ def _clipped_sum(
             for entry in range(row_starts[row], row_starts[row + 1]):
                 logit += sparse_weights[columns[entry]] * values[entry]
                 square += np.float64(values[entry]) ** 2
-            error = 1 / (1 + math.exp(-logit)) - labels[row]
+            error = derivative(loss, logit, targets[row, 0], targets[row, 1])
             if is_single:  # most units, whose norm needs no sum
                 error *= _factor(abs(error) * math.sqrt(square), clip)
                 if math.isfinite(error):
@@ -97,3 +99,21 @@ def _add_record(
 @kernel(forceinline=True, error_model="numpy")
 def _factor(norm: float, clip: float) -> float:
     return min(1.0, clip * (1 - 1e-9) / norm)
+
+
+@kernel(error_model="numpy")
+def clipped_total(gradients: FloatArray, starts: IntArray, clip: float) -> FloatArray:
+    """The same for a few parameters, given each record's gradient."""
+    total, own = np.zeros(gradients.shape[1]), np.zeros(gradients.shape[1])
+    for unit in range(len(starts) - 1):
+        square = 0.0
+        for column in range(len(own)):
+            own[column] = 0
+            for row in range(starts[unit], starts[unit + 1]):
+                own[column] += gradients[row, column]
+            square += own[column] ** 2
+        if math.isfinite(square):
+            factor = _factor(math.sqrt(square), clip)
+            for column in range(len(own)):
+                total[column] += factor * own[column]
+    return total

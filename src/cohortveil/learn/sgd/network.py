@@ -17,6 +17,7 @@ from cohortveil.learn.sgd.linear import LinearLearner
 from cohortveil.learn.sgd.optimizer import Tuning
 from cohortveil.learn.sgd.plan import TrainingPlan
 from cohortveil.learn.sgd.products import add_sparse_gradient, add_sparse_product
+from cohortveil.outcomes.losses import SOFTMAX, derivatives
 from cohortveil.privacy.noise import Randomness
 
 _ROWS_AT_ONCE, _LONGEST_UNIT = 4096, 256
@@ -35,8 +36,8 @@ class Network:
     layers: tuple[Layer, ...]
 
     def logits(self, design: Design) -> FloatArray:
-        pieces = (self.forward(rows)[1][:, 0] for rows in design.pieces(_ROWS_AT_ONCE))
-        return np.concatenate([np.empty(0), *pieces])
+        pieces = (self.forward(rows)[1] for rows in design.pieces(_ROWS_AT_ONCE))
+        return np.concatenate([np.empty((0, len(self.layers[-1].bias))), *pieces])
 
     def score(self, layout: MatrixLayout, cohort: Cohort) -> FloatArray:
         return self.logits(Design.of(layout, cohort))
@@ -45,7 +46,7 @@ class Network:
         """Weights are sums of gradients, and hold no row."""
 
     def forward(self, rows: DesignRows) -> tuple[list[FloatArray], FloatArray]:
-        """Each layer's dense inputs, and the logits as a column."""
+        """Each layer's dense inputs, and the logits."""
         first, split = self.layers[0], rows.dense.shape[1]
         inputs = [rows.dense]
         outputs = np.dot(rows.dense, first.weights[:split])
@@ -59,21 +60,21 @@ class Network:
 
 
 class NetworkLearner:
-    """Clipped gradient sums of the log loss, by ghost clipping (Li et al., 2022)."""
+    """Clipped gradient sums by ghost clipping (Li et al., 2022)."""
 
     def __init__(self, examples: Examples, hidden: Sequence[int], randomness: Randomness) -> None:
         design = examples.design
-        shapes = list(itertools.pairwise([design.width, *hidden, 1]))
+        shapes = list(itertools.pairwise([design.width, *hidden, examples.outputs]))
         self.units = examples.units
         self.parameters = np.zeros(sum((i + 1) * o for i, o in shapes), np.float32)
-        self.network = network_in(self.parameters, design.width, hidden)
+        self.network = network_in(self.parameters, examples, hidden)
         self._examples = examples
         self._has_long_units = np.diff(examples.starts).max(initial=0) > _LONGEST_UNIT
         self._gradient = np.zeros_like(self.parameters)
-        self._layer_gradients = network_in(self._gradient, design.width, hidden).layers
+        self._layer_gradients = network_in(self._gradient, examples, hidden).layers
         self._scratch = np.zeros((design.sparse.shape[1], shapes[0][1]), np.float32)
         self._ones = np.ones(len(design), np.float32)
-        for weights, _ in self.network.layers:
+        for weights, _ in self.network.layers if hidden else ():
             uniform = randomness.uniform(weights.size).reshape(weights.shape)
             weights[:] = (2 * uniform - 1) * np.sqrt(6 / sum(weights.shape))
 
@@ -99,7 +100,7 @@ class NetworkLearner:
 
     def _block_sum(self, block: Block, clip: float | None) -> FloatArray:
         inputs, logits = self.network.forward(block.rows)
-        errors = self._errors(inputs, logits, block.labels)
+        errors = self._errors(inputs, logits, block.targets)
         if clip is not None:
             factors = self._clipping_factors(block, inputs, errors, clip)
             for layer_errors in errors:
@@ -113,10 +114,10 @@ class NetworkLearner:
         return self._gradient
 
     def _errors(
-        self, inputs: list[FloatArray], logits: FloatArray, labels: FloatArray
+        self, inputs: list[FloatArray], logits: FloatArray, targets: FloatArray
     ) -> list[FloatArray]:
         """The derivative of each record's loss at each layer's outputs."""
-        errors = [clipping.loss_derivative(logits, labels)]
+        errors = [derivatives(self._examples.loss, logits, targets)]
         for layer, activations in zip(self.network.layers[:0:-1], inputs[:0:-1], strict=True):
             errors.insert(0, np.dot(errors[0], layer.weights.T))
             clipping.keep_active(errors[0], activations)
@@ -146,16 +147,17 @@ def train_network(
     tuning: Tuning,
     randomness: Randomness,
 ) -> Network:
-    learner = NetworkLearner(examples, hidden, randomness) if hidden else LinearLearner(examples)
-    learner.parameters[-1] = tuning.first_logit
+    is_simple = not hidden and examples.loss != SOFTMAX
+    learner = LinearLearner(examples) if is_simple else NetworkLearner(examples, hidden, randomness)
+    learner.parameters[-examples.outputs :] = tuning.first_logits
     plan.descend(learner, tuning, randomness)
-    return network_in(learner.parameters, examples.design.width, hidden)
+    return network_in(learner.parameters, examples, hidden)
 
 
-def network_in(flat: FloatArray, width: int, hidden: Sequence[int]) -> Network:
+def network_in(flat: FloatArray, examples: Examples, hidden: Sequence[int]) -> Network:
     """Its layers are views of one flat array."""
     layers = []
-    for inputs, outputs in itertools.pairwise([width, *hidden, 1]):
+    for inputs, outputs in itertools.pairwise([examples.design.width, *hidden, examples.outputs]):
         weights, bias, flat = np.split(flat, [inputs * outputs, (inputs + 1) * outputs])
         layers.append(Layer(weights.reshape(inputs, outputs), bias))
     return Network(tuple(layers))

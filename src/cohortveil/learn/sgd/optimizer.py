@@ -23,7 +23,7 @@ class Tuning:
     weight_decay: float = 0.0
     average: float = 0.0
     """The share of the last steps whose parameters are averaged into the result."""
-    first_logit: float = 0.0
+    first_logits: tuple[float, ...] = (0.0,)
     """What the output bias starts at."""
 
 

@@ -21,19 +21,22 @@ def shrunk(network: Network, plan: TrainingPlan, tuning: Tuning, encoding: Encod
     The noise in a weight is taken from gradient flow on a quadratic with that weight alone.
     """
     ((weights, bias),) = network.layers
-    weights, bias, rate = weights.copy(), bias.copy(), encoding.positive_rate
+    weights, bias = weights.copy(), bias.copy()
     used = 1 - 0.7 * tuning.average
     duration = used * plan.steps * tuning.learning_rate / (1 - tuning.momentum)
     privacy_noise = (plan.noise * (tuning.clip or 0) / plan.expected_batch) ** 2 / used / plan.steps
-    outcome_variance = _CURVATURE_LEFT_BY_CLIPPING * rate * (1 - rate) * encoding.mean_records
+    outcome_variance = _CURVATURE_LEFT_BY_CLIPPING * encoding.start.variance * encoding.mean_records
     start = sum(len(transform.blank) for transform in encoding.layout.transforms)
-    for vocabulary, shares in zip(encoding.layout.vocabularies, encoding.shares, strict=True):
-        own, heights = weights[start : start + len(shares), 0], np.array(vocabulary.heights)
+    for vocabulary in encoding.layout.vocabularies:
+        shares = np.array(vocabulary.shares)
+        own, heights = weights[start : start + len(shares)], np.array(vocabulary.heights)
         start += len(shares)
         curvature = np.maximum(outcome_variance * shares * heights**2, 1e-9)
         gradient_noise = privacy_noise + _CURVATURE_LEFT_BY_CLIPPING * curvature / plan.units
         noise = gradient_noise * (np.expm1(-duration * curvature) / curvature) ** 2
-        signal_to_noise = (np.sum(own**2 / noise) + _PRIOR_SIGNAL_TO_NOISE) / (len(own) + 1)
+        signal_to_noise = (np.sum(own**2 / noise[:, None]) + _PRIOR_SIGNAL_TO_NOISE) / (
+            own.size + 1
+        )
         factor = max(1 - 1.2 / signal_to_noise, _LEAST_FACTOR)
         bias += (1 - factor) * (shares * heights) @ own
         own *= factor

@@ -20,11 +20,11 @@ def tune(recipe: DescentRecipe, plan: TrainingPlan, encoding: Encoding) -> Tunin
     tuning = Tuning(
         learning_rate=1.0,
         optimizer=recipe.optimizer or ("sgd" if is_sgd else "adam"),
-        first_logit=math.log(encoding.positive_rate / (1 - encoding.positive_rate)),
+        first_logits=encoding.start.logits,
     )
     if recipe.private:
         typical_norm = math.sqrt(encoding.energy * encoding.mean_records)
-        tuning = replace(tuning, clip=_CLIP_SHARE * typical_norm)
+        tuning = replace(tuning, clip=_CLIP_SHARE * encoding.start.error_scale * typical_norm)
     if not recipe.hand_tuned:
         decay = 0.0 if recipe.private else 1 / (_WEIGHT_SPREAD**2 * plan.units)
         momentum = 0.9 if is_sgd else 0.0
@@ -50,7 +50,7 @@ def _sgd_rate(tuning: Tuning, plan: TrainingPlan, encoding: Encoding, linear: bo
 
     Stopping short like this is what regularizes a private model.
     """
-    variance = min(0.25, 0.02 + 1.5 * min(encoding.positive_rate, 1 - encoding.positive_rate))
+    variance = encoding.start.steepest
     curvature = variance * encoding.mean_records * encoding.energy * (1 if linear else 4)
     stable = 1.6 * (1 + tuning.momentum) / curvature
     sampling_noise = math.sqrt(0.1 * variance * (1 - plan.sampling_rate) * plan.expected_batch)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from cohortveil.findings import Measure
+from cohortveil.findings.metrics import SKILLS
 from cohortveil.report.words.formats import count, counted, decimal, listed, percent
 from cohortveil.report.words.limits import limit_sentence
 from cohortveil.report.words.releases import level_name, restating_sentence
@@ -77,11 +78,13 @@ def remedy_sentence(remedy: Facts) -> str:
     """What it does, and what it costs."""
     if remedy["remedy"] == "model":
         how = f" with epsilon {remedy['epsilon']:g}" if remedy["epsilon"] else ""
-        area = decimal(remedy["auroc"])
-        return f"A model{how} was tried, and may go. Its AUROC is {area}."
+        area = decimal(remedy["value"])
+        return f"A model{how} was tried, and may go. Its {SKILLS[remedy['skill']].name} is {area}."
     costs = [f"removes {percent(remedy['removed'])} of the records"]
     if remedy["lost_outcomes"]:
-        costs[0] += f" and {percent(remedy['lost_outcomes'])} of those with the outcome"
+        costs[0] += (
+            f" and {percent(remedy['lost_outcomes'])} of those with a {remedy['side']} outcome"
+        )
     if remedy["kept_back"]:
         costs.append(f"leaves out {listed(remedy['kept_back'])}")
     costs += [f"gives '{name}' {level_name(it)}" for name, it in remedy["levels"].items()]

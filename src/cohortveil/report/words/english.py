@@ -54,7 +54,7 @@ def _worded_row(row: Measure, decisions: tuple[Decision, ...]) -> Measure:
         return replace(row, details={**row.details, "summary": limit_sentence(row)})
     if row.metric == "useless":
         return replace(row, details={**row.details, "summary": useless_sentence(row.details)})
-    if row.metric == "implausible_auroc":
+    if row.metric == "implausible_skill":
         return replace(row, details={**row.details, "summary": leakage_sentence(row)})
     if row.analysis == "choice":
         advice = [

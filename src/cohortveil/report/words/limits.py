@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cohortveil.findings import Measure
+from cohortveil.findings.metrics import SKILLS
 from cohortveil.report.words.formats import counted, listed
 
 _FACTS = {
@@ -63,7 +64,7 @@ def leakage_sentence(row: Measure) -> str:
     columns = row.details["columns"]
     suspects = f"It rests on {listed(columns)}. Leave out any" if columns else "Leave out any input"
     return (
-        f"An AUROC of {row.value:.3f} is implausibly good for a clinical model, so an input may "
+        f"{SKILLS[row.details['skill']].name} {row.value:.3f} is implausibly good for a clinical model, so an input may "
         f"give the outcome away. {suspects} that is known only after the moment of prediction."
     )
 

@@ -206,7 +206,9 @@ def _extraction(facts: Facts) -> Facts:
 def _attribute(facts: Facts) -> Facts:
     return {
         "points": 100 * (facts.get("gain") or facts.get("margin", 0)),
-        "whom": "" if facts.get("group") == "all" else " with a positive outcome",
+        "whom": ""
+        if (group := facts.get("group", "all")) == "all"
+        else f" with a {group.partition('=')[2]} outcome",
         "names": ", ".join(f"'{name}'" for name in facts.get("columns", ())),
     }
 
