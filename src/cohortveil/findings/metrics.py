@@ -21,6 +21,13 @@ _METRICS: dict[str, dict[Format, str]] = {
         "brief": "+entropy_l -expected_correct",
         "signed": "standardized_difference",
     },
+    "fidelity": {
+        "count": "count_before count_after +compared_terms",
+        "percent": """share_before share_after -lost_share +overlap +mean_overlap +worst_overlap
+            -worst_loss -further_loss""",
+        "brief": "mean_before mean_after sd_before sd_after odds_ratio_before odds_ratio_after",
+        "signed": "standardized_difference",
+    },
     "utility": {
         "decimal": "+auroc +auprc +accuracy +f1 -brier -log_loss -ece +net_benefit",
         "percent": "mean_risk prevalence reliability",

@@ -165,3 +165,20 @@ def scrambled(frame: Frame, name: str, targets: Sequence[str]) -> Frame:
         moved = [(nw.col(target) + step * 123_456_791, prime) for target, prime in hashes]
         frame = frame.with_columns(number * number % prime for number, prime in moved)
     return frame
+
+
+@_by_engine
+def with_split_weights(frame: Frame, name: str, target: str, /) -> Frame:
+    """Add a weight of 1 for each key from `numbered`, split evenly over the key's rows."""
+
+
+@_by_engine
+def weighed(frame: Frame, sizes: Mapping[str, int], weight: str | None, /) -> dict[str, pl.Series]:
+    """For columns of codes below these sizes, the weight of each code's rows, or their number."""
+
+
+@_by_engine
+def distinct_by_group(
+    frame: Frame, groups: Mapping[str, pl.Series], name: str, /
+) -> dict[str, pl.Series]:
+    """For columns of codes and each code's group, how many keys from `numbered` each group has."""

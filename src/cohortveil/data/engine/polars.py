@@ -4,6 +4,7 @@ import hashlib
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import cast
 
 import narwhals as nw
@@ -202,3 +203,37 @@ def writer(frame: Eager, labels: Mapping[str, Lookup], form: TableFormat) -> Wri
         if step.new.dtype == pl.String
     }
     return file_writer(fetched(mapped(frame, {**labels, **as_codes})), form)
+
+
+def with_split_weights(frame: Eager, name: str, target: str) -> Eager:
+    keys = fetched(frame)[name]
+    weights = pl.Series(target, 1 / np.bincount(keys.to_numpy()).clip(1))
+    return _with(frame, weights.gather(keys))
+
+
+def weighed(frame: Eager, sizes: Mapping[str, int], weight: str | None) -> dict[str, pl.Series]:
+    table = fetched(frame)
+    weights = table[weight].to_numpy() if weight else None
+    return {
+        name: pl.Series(np.bincount(table[name].to_numpy(), weights, size), dtype=pl.Float64)
+        for name, size in sizes.items()
+    }
+
+
+def distinct_by_group(
+    frame: Eager, groups: Mapping[str, pl.Series], name: str
+) -> dict[str, pl.Series]:
+    table, found = fetched(frame), {}
+    keys = table[name].to_numpy()
+    span = int(keys.max(initial=0)) + 1
+    for column, by_code in groups.items():
+        edges = np.arange(cast(int, by_code.max()) + 2) * span
+        edges = edges.astype(np.int32 if edges[-1] < 2**31 else np.int64)
+        pairs = edges[by_code.to_numpy()].take(table[column].to_numpy())
+        pairs += keys
+        pairs.sort()
+        starts = pairs.searchsorted(edges)
+        is_repeat = pairs[1:] == pairs[:-1]
+        repeats = [np.count_nonzero(is_repeat[start:end]) for start, end in pairwise(starts)]
+        found[column] = pl.Series(np.diff(starts) - repeats)
+    return found

@@ -181,3 +181,42 @@ def writer(frame: Lazy, labels: Mapping[str, Lookup], form: TableFormat) -> Fold
     if form == "csv":
         parts = parts.options(header=True, escape='"', nullValue='""')
     return FolderWriter(lambda path: parts.save(str(path.absolute())))
+
+
+def with_split_weights(frame: Lazy, name: str, target: str) -> Any:
+    rows = functions.count("*").over(sql.Window.partitionBy(name))
+    return nw.from_native(frame.to_native().withColumn(target, 1 / rows))
+
+
+def weighed(frame: Lazy, sizes: Mapping[str, int], weight: str | None) -> dict[str, pl.Series]:
+    weights = functions.col(weight) if weight else functions.lit(1.0)
+    rows = _stacked(frame, list(sizes), weights.alias("weight"))
+    return _unstacked(rows.groupBy("place", "code").agg(functions.sum("weight")), sizes)
+
+
+def distinct_by_group(
+    frame: Lazy, groups: Mapping[str, pl.Series], name: str
+) -> dict[str, pl.Series]:
+    lookup = pl.concat(
+        it.to_frame("group").select("group", place=place, code=pl.int_range(len(it)))
+        for place, it in enumerate(groups.values())
+    )
+    rows = _stacked(frame, list(groups), functions.col(name).alias("key"))
+    rows = rows.join(functions.broadcast(from_polars(lookup, rows.sparkSession)), ["place", "code"])
+    counts = rows.groupBy("place", "group").agg(functions.count_distinct("key"))
+    return _unstacked(counts, {column: it.to_numpy().max() + 1 for column, it in groups.items()})
+
+
+def _stacked(frame: Lazy, names: Sequence[str], beside: Any) -> Any:
+    """A row for each cell, as `place` and `code`, so that one query serves all columns."""
+    cells = functions.posexplode(functions.array(*map(functions.col, names)))
+    return frame.to_native().select(cells.alias("place", "code"), beside)
+
+
+def _unstacked(rows: Any, sizes: Mapping[str, int]) -> dict[str, pl.Series]:
+    """From rows of a column's place, an index and a figure."""
+    table, found = pl.DataFrame(rows.toArrow()), {}
+    for place, (name, size) in enumerate(sizes.items()):
+        _, indices, figures = table.filter(place=place)
+        found[name] = pl.zeros(size, figures.dtype, eager=True).scatter(indices, figures)
+    return found

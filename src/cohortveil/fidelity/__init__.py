@@ -1,0 +1,1 @@
+"""Whether a released or synthetic table still answers the questions that its source does."""

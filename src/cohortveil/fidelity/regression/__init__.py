@@ -1,0 +1,1 @@
+"""The outcome's regression on both tables, and how far their intervals overlap."""

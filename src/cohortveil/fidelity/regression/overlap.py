@@ -1,0 +1,159 @@
+"""Each term's interval before and after, and their overlap (Karr et al., 2006)."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from statistics import NormalDist, fmean
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from cohortveil.arrays import BoolArray, FloatArray
+from cohortveil.fidelity.alignment import FIRST_NAMED
+from cohortveil.fidelity.comparison import Comparison
+from cohortveil.fidelity.outcome import EFFECT, effect
+from cohortveil.fidelity.regression.fitting import Fit, fit, independent
+from cohortveil.fidelity.regression.records import Records, sampling_shares
+from cohortveil.fidelity.regression.terms import Block, blocks
+from cohortveil.fidelity.rows import Figure, row
+from cohortveil.fidelity.severity import hidden_share
+from cohortveil.fidelity.sides import Both
+from cohortveil.fidelity.small_cells import FEW
+from cohortveil.findings import Measure
+
+METHOD = "regression"
+_DIGITS = 4  # a fit is no more exact, and equal tables should overlap fully
+_Z = NormalDist().inv_cdf(0.975)
+
+
+@dataclass(frozen=True)
+class Interval:
+    middle: float
+    radius: float
+
+    def overlap(self, other: "Interval") -> float:
+        """The mean of the shares of each interval that the other covers."""
+        high = min(self.middle + self.radius, other.middle + other.radius)
+        low = max(self.middle - self.radius, other.middle - other.radius)
+        return round(max(high - low, 0) * (1 / self.radius + 1 / other.radius) / 4, _DIGITS)
+
+    @property
+    def effect(self) -> Figure:
+        with np.errstate(over="ignore"):
+            return Figure(*effect(self.middle + np.array([0, -1, 1]) * self.radius).tolist())
+
+
+@dataclass(frozen=True)
+class Term:
+    names: dict[str, Any]
+    before: Interval | None
+    after: Interval | None
+    status: str | None
+    """Why the source has no estimate: `collinear` or `separated`. Or why the later table has
+    none: `hidden`, `gone` or `inestimable`."""
+
+    @property
+    def overlap(self) -> float | None:
+        """A term that is lost has none, and one that the source lacks doesn't count."""
+        return self.before and (self.before.overlap(self.after) if self.after else 0.0)
+
+    def rows(self) -> Iterator[Measure]:
+        names = self.names | {"status": self.status}
+        yield row(f"{EFFECT}_before", self.before and self.before.effect, METHOD, **names)
+        if self.before:
+            yield row(f"{EFFECT}_after", self.after and self.after.effect, METHOD, **names)
+            yield row("overlap", self.overlap, METHOD, **names)
+
+
+@dataclass(frozen=True)
+class Regression:
+    terms: Sequence[Term] = ()
+    facts: dict[str, Any] = field(default_factory=dict)
+
+    def rows(self) -> Iterator[Measure]:
+        overlaps = [it.overlap for it in self.terms if it.overlap is not None]
+        lost = sum(it.before is not None and it.after is None for it in self.terms)
+        facts = self.facts if overlaps else {"reason": "no_terms"} | self.facts
+        yield row("compared_terms", len(overlaps), METHOD, **facts, lost_terms=lost)
+        if overlaps:
+            yield row("mean_overlap", fmean(overlaps), METHOD)
+            yield row("worst_overlap", min(overlaps), METHOD)
+        for term in self.terms:
+            yield from term.rows()
+
+
+def regression(comparison: Comparison) -> Regression:
+    name, sides = comparison.outcome, comparison.sides
+    if name is None or comparison.classes is None:
+        return Regression(facts={"reason": "outcome_absent" if name else "no_outcome"})
+    if comparison.cells[name].patients.before[FIRST_NAMED:].min() <= FEW:
+        return Regression(facts={"reason": "few_outcomes"})
+    shares = later = sampling_shares(comparison.classes.records)
+    if not comparison.is_paired:
+        scale = sides.before.records / sides.after.records
+        later = sampling_shares(comparison.classes.records / scale)
+    groups = comparison.columns[name].groups
+    records = Both(*map(Records.of, sides, (name, name), groups, (shares, later)))
+    chosen, crowded, unusable = blocks(comparison, records.before)
+    facts = {
+        "outcome": name,
+        "sampled": bool(min(*shares, *later) < 1),
+        "records": len(records.before.classes),
+        "crowded_out": crowded,
+        "without_terms": unusable,
+    }
+    # On matrices this small, threads only wait for each other.
+    with threadpool_limits(1, "blas"):
+        return Regression(list(_terms(comparison, chosen, records)) if chosen else (), facts)
+
+
+def _terms(
+    comparison: Comparison, chosen: Sequence[Block], records: Both[Records]
+) -> Iterator[Term]:
+    design = _design(chosen, records.before, 0)
+    is_term = np.concatenate([[False], *(np.arange(it.terms + 2) < it.terms for it in chosen)])
+    in_source, was_empty = independent(design), ~design.any(axis=1)
+    before = _fitted(design, in_source, records.before)
+    after = None
+    if len(np.unique(records.after.classes)) > 1:
+        design = _design(chosen, records.after, 1)
+        # Whatever only repeats others in the source stays out, so that terms keep their meaning.
+        used = (in_source | was_empty) & design.any(axis=1)
+        after = _fitted(design, used, records.after, before.coefficients * before.is_estimable)
+    places = iter(np.flatnonzero(is_term))
+    for block in chosen:
+        is_hidden = hidden_share(comparison, block.name) == 1
+        for names, is_gone in zip(block.names(), block.lacking(records.after), strict=True):
+            place = next(places)
+            was, now = (_interval(it, place, block.per_step) for it in (before, after))
+            if was is None:
+                yield Term(names, None, None, "separated" if in_source[place] else "collinear")
+            elif is_gone:
+                yield Term(names, was, None, "hidden" if is_hidden else "gone")
+            else:
+                yield Term(names, was, now, None if now else "inestimable")
+
+
+def _design(chosen: Sequence[Block], records: Records, side: int) -> FloatArray:
+    intercept = np.ones((1, len(records.classes)))
+    return np.concatenate([intercept, *(it.design(records, side) for it in chosen)])
+
+
+def _fitted(
+    design: FloatArray, used: BoolArray, records: Records, start: FloatArray | None = None
+) -> Fit:
+    """With a figure for every row of the design, whether it is used or not."""
+    response, start = records.classes.astype(float), None if start is None else start[used]
+    found = fit(design[used], response, records.weights, records.cohort.patients, start)
+    whole = Fit(np.zeros(len(used)), np.zeros(len(used)), np.zeros(len(used), bool))
+    for target, figures in zip(whole, found, strict=True):
+        target[used] = figures
+    return whole
+
+
+def _interval(fitted: Fit | None, place: int, scale: float) -> Interval | None:
+    if fitted is None or not fitted.is_estimable[place] or not fitted.errors[place]:
+        return None
+    return Interval(
+        float(fitted.coefficients[place] * scale), float(_Z * fitted.errors[place] * scale)
+    )

@@ -1,0 +1,92 @@
+"""Which figures of one column may be shown, so that no subtraction describes 1 to 10 patients.
+
+The patients of a line, those who stay in it, those who leave it, and the same three for all that
+the lines leave over must each be none or many. Weights bound patients from below: a weight, or a
+change of weight, above 10 takes at least 11.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cohortveil.arrays import BoolArray, FloatArray, IntArray
+from cohortveil.fidelity.sides import Both
+from cohortveil.findings import SMALLEST_NAMED_GROUP
+
+FEW = SMALLEST_NAMED_GROUP - 1
+TINY = 1e-4
+"""Less than this is rounding in a sum of weights."""
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """For each group of a column."""
+
+    weights: Both[FloatArray]
+    units: Both[FloatArray]
+    patients: Both[IntArray]
+    counts_records: bool
+
+    @property
+    def lost(self) -> IntArray:
+        return self.patients.before - self.patients.after
+
+    def holds_few(self, groups: BoolArray | list[int], side: int) -> bool:
+        weight, patients = self.weights[side][groups].sum(), self.patients[side][groups]
+        return bool(patients.any() and weight < FEW + TINY and patients.max() <= FEW)
+
+    def changes(self, groups: BoolArray | list[int]) -> bool:
+        return bool(np.abs(self.units.before - self.units.after)[groups].sum() > TINY)
+
+    def changes_by_many(self, groups: BoolArray | list[int]) -> bool:
+        fall = (self.weights.before - self.weights.after)[groups].sum()
+        # A weight also rises when a patient loses other records, which no count of records shows.
+        fall = fall if self.counts_records else abs(fall)
+        return bool(fall > FEW + TINY or (np.abs(self.lost[groups]) > FEW).any())
+
+
+def listed(cells: Cells, wanted: Sequence[int]) -> list[int]:
+    """Of the wanted groups, most wanted first, those whose share of the source can be shown."""
+    lines = [it for it in wanted if not cells.holds_few([it], 0)]
+    while cells.holds_few(_others(cells, lines), 0):
+        spare = [it for it in lines if cells.patients.before[it]]
+        if not spare:
+            break
+        lines.remove(spare[-1])
+    return lines
+
+
+def ranges(
+    cells: Cells, lines: Sequence[int], unwritten: BoolArray, can_gain: BoolArray
+) -> dict[int, tuple[float, float]]:
+    """For the lines whose later weight must not be shown, bounds that tell nothing new.
+
+    Anyone knows that an `unwritten` group is empty, and which groups `can_gain` weight.
+    """
+    before, after = cells.weights
+    bounds: dict[int, tuple[float, float]] = {}
+    for line in (it for it in lines if not unwritten[it]):
+        if not cells.changes_by_many([line]):
+            bounds[line] = (max(before[line] - FEW, 0), before[line] + FEW * can_gain[line])
+        elif cells.holds_few([line], 1):
+            bounds[line] = (0, FEW)
+    exact = [it for it in lines if it not in bounds]
+    rest = _others(cells, exact)
+    if not cells.changes(rest):
+        return {}
+    # Complementary suppression takes the largest line, which 10 patients blur least.
+    spare = max((it for it in exact if not unwritten[it]), key=lambda it: after[it], default=None)
+    if spare is not None and cells.holds_few(rest, 1):
+        together = after[spare] + after[rest].sum()
+        bounds[spare] = (max(together - FEW, 0), together)
+    elif spare is not None and not cells.changes_by_many(rest):
+        alone = after[spare] - (before - after)[rest].sum()
+        bounds[spare] = (max(alone - FEW * can_gain[rest & (after > 0)].any(), 0), alone + FEW)
+    return bounds
+
+
+def _others(cells: Cells, lines: Sequence[int]) -> BoolArray:
+    others = np.ones(len(cells.lost), bool)
+    others[list(lines)] = False
+    return others
