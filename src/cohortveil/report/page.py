@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -9,11 +10,14 @@ import jinja2
 from cohortveil.report.answers import answers, scope
 from cohortveil.report.charts.catalogue import charts
 from cohortveil.report.charts.forest_plots import forests
+from cohortveil.report.decisions import cards
 from cohortveil.report.document import Document, subject_name
 from cohortveil.report.tables.models import model_tables
 from cohortveil.report.tables.pivot import Table, detail, figure, pivot, subject
-from cohortveil.report.tables.releases import release_tables
+from cohortveil.report.tables.releases import recipient_dictionary, release_tables
 from cohortveil.report.words import formats as wording
+from cohortveil.report.words.decisions import AUDIENCES
+from cohortveil.report.words.releases import local_search_sentence
 
 _TITLES = {
     "risk": "Re-identification risk",
@@ -24,30 +28,61 @@ _TITLES = {
 }
 
 
-def render(document: Document) -> str:
-    environment = jinja2.Environment(
+@cache
+def _templates() -> jinja2.Environment:
+    return jinja2.Environment(
         loader=jinja2.PackageLoader("cohortveil.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template("page.html").render(
-        title=_TITLES[document.provenance["command"]],
-        document=document,
-        provenance=document.provenance,
-        scope=scope(document),
-        answers=list(answers(document)),
-        limits=document.of_analysis("limit"),
-        unchecked=_unchecked(document),
-        charts=charts(document),
-        forests=forests(document),
-        release_tables=release_tables(document),
-        model_tables=model_tables(document),
-        costs=_costs(document),
-        settings=_settings(document.provenance),
-        subject_name=subject_name,
-        wording=wording,
+
+
+def render_recipient(document: Document) -> str:
+    """The page that travels with a product. It says nothing of the product's risks."""
+    provenance = document.provenance
+    audience = provenance["settings"].get("release", {}).get("audience")
+    return (
+        _templates()
+        .get_template("recipient.html")
+        .render(
+            title="About this table",
+            synthetic=provenance["synthetic"],
+            created=provenance["created"][:10],
+            rows=wording.count(provenance["rows"]),
+            audience=AUDIENCES.get(audience),
+            dictionary=recipient_dictionary(document),
+        )
+    )
+
+
+def render(document: Document) -> str:
+    is_refused = document.provenance.get("released") is False
+    return (
+        _templates()
+        .get_template("page.html")
+        .render(
+            title="Refused release" if is_refused else _TITLES[document.provenance["command"]],
+            document=document,
+            provenance=document.provenance,
+            synthetic=document.provenance["synthetic"],
+            scope=scope(document),
+            answers=list(answers(document)),
+            cards=list(cards(document)),
+            local_search=(found := document.provenance.get("local_search"))
+            and local_search_sentence(found),
+            limits=document.of_analysis("limit"),
+            unchecked=_unchecked(document),
+            charts=charts(document),
+            forests=forests(document),
+            release_tables=release_tables(document),
+            model_tables=model_tables(document),
+            costs=_costs(document),
+            settings=_settings(document.provenance),
+            subject_name=subject_name,
+            wording=wording,
+        )
     )
 
 
