@@ -1,6 +1,6 @@
 """Two tables with their columns aligned and counted: what every part of the check starts from."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -26,6 +26,8 @@ class Pairing:
     """Every source record with those labels, whether it was kept or not."""
     kept: str
     """The column of the source's frame that is true for the records that were kept."""
+    described: Collection[str] = ()
+    """The groups, as `column=label`, whose removed records other results already count."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from cohortveil.deid.applying import apply_strategy
+from cohortveil.deid.classes import KEPT
 from cohortveil.deid.export.dictionary import release_record
 from cohortveil.deid.export.writing import FinalRows
 from cohortveil.deid.release import Release
 from cohortveil.deid.risk.measures import measure_release
 from cohortveil.errors import InputError
+from cohortveil.fidelity.measure import Pairing, measure_fidelity
 from cohortveil.findings import Findings
 from cohortveil.jobs.deciding.gate import gate, with_remedies
 from cohortveil.jobs.deciding.products import TableProduct
@@ -66,4 +68,8 @@ def measured_release(job: JobInput, name: str) -> tuple[Release, Findings]:
     with job.meter.stage("risk"):
         findings = measure_release(cohort, release, study.risk, unit, study.data)
         findings = with_public_figures(findings, release, study.policy)
-    return release, findings.about(name)
+    with job.meter.stage("fidelity"):
+        described = {it.group for it in findings.measures if it.method == "suppression"}
+        pairing = Pairing(release.cohort, KEPT, described)
+        fidelity = measure_fidelity(release.before, release.released, unit, pairing)
+    return release, Findings.merged([findings, fidelity]).about(name)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from cohortveil.findings import SOURCE, Subject
 from cohortveil.report.document import Document, subject_name
+from cohortveil.report.words.fidelity import fidelity_sentences, loss_headline
 from cohortveil.report.words.formats import brief, counted, decimal, percent
 from cohortveil.report.words.reading import left_out
 
@@ -66,9 +67,14 @@ def _cost(document: Document) -> Answer:
     table = table.about((document.focus[0], None))
     utility = document.of_analysis("utility", method=None, group="all").about(document.focus)
     headlines, sentences = [], []
+    fidelity = document.of_analysis("fidelity", strategy=document.focus[0])
+    if worst := fidelity.first(metric="worst_loss"):
+        headlines.append(loss_headline(worst))
+        sentences += fidelity_sentences(fidelity)
+    elif table:  # results of format 1 name no loss
+        headlines.append(f"{percent(table.value(metric='suppression_rate'))} of records")
     if table:
         removed, lost = (table.value(metric=f"suppressed_{it}") for it in ("records", "patients"))
-        headlines.append(f"{percent(table.value(metric='suppression_rate'))} of records")
         loses = "would lose" if document.provenance.get("released") is False else "loses"
         sentences.append(
             f"The table {loses} {counted(removed, 'record')}, and {counted(lost, 'patient')} "

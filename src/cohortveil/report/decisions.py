@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from cohortveil.report.document import Document, Row
 from cohortveil.report.words.decisions import AUDIENCES, PRODUCTS, remedy_sentence
+from cohortveil.report.words.fidelity import loss_headline
 from cohortveil.report.words.formats import count
 from cohortveil.report.words.releases import strategy_notes
 
@@ -49,6 +50,9 @@ def _notes(document: Document, decision: Row) -> Iterator[str]:
     rows = document.of_analysis("reidentification", strategy=decision["strategy"], group="all")
     if loss := rows.first(metric="loss"):
         yield from strategy_notes(decision["strategy"], loss)
+    fidelity = document.of_analysis("fidelity", strategy=decision["strategy"])
+    if worst := fidelity.first(metric="worst_loss", serious=True):
+        yield f"Worst loss: {loss_headline(worst)}."
     if decision["decision"] == "hold" or decision["audience"] == "public":
         return
     if singled_out := rows.value(metric="singled_out_patients", method=None):

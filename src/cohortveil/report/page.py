@@ -12,6 +12,7 @@ from cohortveil.report.charts.catalogue import charts
 from cohortveil.report.charts.forest_plots import forests
 from cohortveil.report.decisions import cards
 from cohortveil.report.document import Document, subject_name
+from cohortveil.report.tables.fidelity import fidelity_tables
 from cohortveil.report.tables.models import model_tables
 from cohortveil.report.tables.pivot import Table, detail, figure, pivot, subject
 from cohortveil.report.tables.releases import recipient_dictionary, release_tables
@@ -77,6 +78,7 @@ def render(document: Document) -> str:
             charts=charts(document),
             forests=forests(document),
             release_tables=release_tables(document),
+            fidelity_tables=fidelity_tables(document),
             model_tables=model_tables(document),
             costs=_costs(document),
             settings=_settings(document.provenance),

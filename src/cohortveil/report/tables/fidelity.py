@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from cohortveil.findings import SMALLEST_NAMED_GROUP
 from cohortveil.findings.metrics import METRICS
-from cohortveil.report.document import Row, Rows
-from cohortveil.report.tables.pivot import Cell, Reader, Table, figure, pivot
+from cohortveil.report.document import Document, Row, Rows
+from cohortveil.report.tables.pivot import Cell, Reader, Table, figure, pivot, subject
+from cohortveil.report.words.fidelity import loss_headline
 from cohortveil.report.words.formats import STYLES, brief, count, percent
 
 _NAMES_SHOWN = 12
@@ -68,11 +69,29 @@ _NOT_FITTED = {
 _SUMMARIES = {"mean_overlap": "Mean of all terms", "worst_overlap": "Worst term"}
 
 
-def fidelity_tables(rows: Rows) -> list[Table]:
-    """From the `fidelity` rows about one table."""
-    characteristics = rows.where(method="characteristics")
-    tables = [_table_1(characteristics)] if characteristics else []
-    return [*tables, *_regression(rows.where(method="regression"))]
+def fidelity_tables(document: Document) -> list[Table]:
+    """Table 1 and the regression are for the table that the first screen speaks of."""
+    everything = document.of_analysis("fidelity")
+    rows = everything.where(strategy=document.focus[0])
+    if not rows:
+        return []
+    tables = [_table_1(rows.where(method="characteristics"))]
+    tables += _regression(rows.where(method="regression"))
+    return [_strategies(everything), *tables] if len(everything) > len(rows) else tables
+
+
+def _strategies(rows: Rows) -> Table:
+    return pivot(
+        "What each strategy loses",
+        "Overlap is that of the regression's intervals before and after.",
+        rows.where(metric={"worst_loss", *_SUMMARIES}),
+        ("Strategy", subject),
+        {
+            "Worst loss": lambda it: Cell(loss_headline(next(iter(it))), prose=True),
+            "Mean overlap": figure("mean_overlap"),
+            "Worst overlap": figure("worst_overlap"),
+        },
+    )
 
 
 def _filled(template: str, **fields: object) -> str:

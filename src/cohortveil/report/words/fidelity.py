@@ -1,12 +1,10 @@
 """Sentences about what a released or synthetic table loses. Each is one whole template."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
 
 from cohortveil.findings import SMALLEST_NAMED_GROUP
-from cohortveil.report.words.formats import brief, count, percent, signed
-
-Row = Mapping[str, Any]
+from cohortveil.report.document import Row, Rows
+from cohortveil.report.words.formats import brief, count, counted, percent, signed
 
 # A reason's headline and sentence. `_all` is for a share of 1, and `_least` for a lower bound.
 _LOSSES = {
@@ -144,9 +142,23 @@ def loss_headline(row: Row) -> str:
     return _worded(row, 0)
 
 
-def loss_sentences(rows: Iterable[Row]) -> str:
-    """From one table's stored `worst_loss` and `further_loss` rows."""
-    return " ".join(_worded(row, 1) for row in rows)
+def loss_sentence(row: Row) -> str:
+    """From a stored `worst_loss` or `further_loss` row."""
+    return _worded(row, 1)
+
+
+def fidelity_sentences(rows: Rows) -> Iterator[str]:
+    """From the `fidelity` rows about one table: its losses, and what becomes of the regression."""
+    yield from map(loss_sentence, rows.where(metric={"worst_loss", "further_loss"}))
+    fitted = rows.first(metric="compared_terms")
+    if fitted and fitted["value"]:
+        sample = ", on a sample," if fitted["sampled"] else ""
+        lost = f" Of its {counted(fitted['value'], 'term')}, {fitted['lost_terms']} can't be estimated."
+        yield (
+            f"In the outcome's regression{sample} the intervals before and after overlap by "
+            f"{percent(rows.value(metric='mean_overlap'))} on average."
+            + (lost if fitted["lost_terms"] else "")
+        )
 
 
 def _worded(row: Row, part: int) -> str:
