@@ -1,13 +1,13 @@
 """Two tables with their columns aligned and counted: what every part of the check starts from."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import narwhals as nw
 import numpy as np
 
-from cohortveil.arrays import IntArray
+from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.data.cohort import PATIENT, Cohort
 from cohortveil.data.engine import figures
 from cohortveil.errors import InputError
@@ -28,6 +28,8 @@ class Pairing:
     """The column of the source's frame that is true for the records that were kept."""
     described: Collection[str] = ()
     """The groups, as `column=label`, whose removed records other results already count."""
+    kept_back: Sequence[str] = ()
+    """The columns that the strategy leaves out."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,7 @@ class Comparison:
     """None unless both tables have the outcome."""
     patients: Both[int]
     records: Both[int]
-    is_paired: bool
+    pairing: Pairing | None
     ignores_removal: bool
     """Whether so few patients lose records that the later side counts those records too."""
 
@@ -67,9 +69,11 @@ class Comparison:
             else:
                 columns[name] = aligned(fields, weights, pairing is not None)
         patients, records = real.each(lambda it: it.patients), real.each(lambda it: it.records)
-        return cls(
-            sides, columns, classes, patients, records, pairing is not None, all_but is not after
-        )
+        return cls(sides, columns, classes, patients, records, pairing, all_but is not after)
+
+    @property
+    def is_paired(self) -> bool:
+        return self.pairing is not None
 
     @property
     def outcome(self) -> str | None:
@@ -96,20 +100,22 @@ class Comparison:
     def _cells(self, name: str, patients: Both[IntArray]) -> Cells:
         column, sides = self.columns[name], self.sides
         size = len(column.labels)
-        weights, units = (
-            Both(
-                *(
-                    np.bincount(*it, size).round(DIGITS)
-                    for it in zip(column.groups, by_code, strict=True)
-                )
-            )
-            for by_code in (
-                sides.each(lambda it: it.weights[name]),
-                sides.each(lambda it: it.units[name]),
-            )
+
+        def by_group(before: FloatArray, after: FloatArray) -> Both[FloatArray]:
+            pairs = zip(column.groups, (before, after), strict=True)
+            return Both(*(np.bincount(*it, size).round(DIGITS).astype(float) for it in pairs))
+
+        described = np.zeros(size, bool)
+        if self.pairing and self.pairing.described:
+            groups = f"{name}=" + column.fields.after.values.fill_null("(missing)")
+            described[column.groups.after[groups.is_in(list(self.pairing.described))]] = True
+        return Cells(
+            by_group(*(it.weights[name] for it in sides)),
+            by_group(*(it.units[name] for it in sides)),
+            patients.each(lambda it: np.pad(it, (0, size - len(it)))),
+            sides.before.counts_records,
+            described,
         )
-        patients = patients.each(lambda it: np.pad(it, (0, size - len(it))))
-        return Cells(weights, units, patients, sides.before.counts_records)
 
 
 def _losing(source: Cohort, pairing: Pairing | None) -> int:

@@ -14,8 +14,7 @@ from cohortveil.fidelity.comparison import Comparison
 from cohortveil.fidelity.regression.overlap import Regression
 from cohortveil.fidelity.rows import Figure, row
 from cohortveil.fidelity.severity import SERIOUS, by_size, hidden_share
-from cohortveil.fidelity.shares import Line
-from cohortveil.fidelity.small_cells import FEW
+from cohortveil.fidelity.shares import Line, line_names
 from cohortveil.findings import Measure
 
 _FURTHER_LOSSES = 2
@@ -40,6 +39,8 @@ class Loss:
     severity: float = 0
     share: Figure | None = None
     facts: dict[str, Any] = field(default_factory=dict)
+    size: float = np.inf
+    """The patients of a group, which break ties."""
 
     def row(self, metric: str) -> Measure:
         serious = self.rank >= Rank.ESTIMATE
@@ -49,30 +50,33 @@ class Loss:
 def loss_rows(
     comparison: Comparison, table: Sequence[Characteristic], regression: Regression
 ) -> Iterator[Measure]:
-    found = [loss for it in table for loss in _of_column(comparison, it)]
-    found += [*_overall(comparison), *_of_terms(regression)]
+    hidden = [it.name for it in table if hidden_share(comparison, it.name) == 1]
+    found = [loss for it in table if it.name not in hidden for loss in _of_column(comparison, it)]
+    found += [*_overall(comparison, hidden), *_of_terms(regression)]
     # Of equal losses, a column comes before a group, and a large group before a small one.
-    found.sort(key=lambda it: (-it.rank, -round(it.severity, 6), -it.facts.get("patients", np.inf)))
-    worst, *others = found
-    yield worst.row("worst_loss")
-    told, further = [worst], []
-    for loss in others:
+    found.sort(key=lambda it: (-it.rank, -round(it.severity, 6), -it.size))
+    told = found[:1]
+    for loss in found[1:]:
         is_new = all(
             loss.reason != it.reason and loss.facts.get("column", 0) != it.facts.get("column")
             for it in told
         )
-        if is_new and loss.rank >= Rank.ESTIMATE:
+        if is_new and loss.rank >= Rank.ESTIMATE and loss.reason != "removed":
             told.append(loss)
-            further.append(loss.row("further_loss"))
-    yield from further[:_FURTHER_LOSSES]
+    yield told[0].row("worst_loss")
+    yield from (it.row("further_loss") for it in told[1 : 1 + _FURTHER_LOSSES])
 
 
-def _overall(comparison: Comparison) -> Iterator[Loss]:
+def _overall(comparison: Comparison, hidden: Sequence[str]) -> Iterator[Loss]:
     yield Loss("nothing" if comparison.is_paired else "no_clear_difference", Rank.NOTHING)
-    if comparison.outcome and comparison.classes is None:
+    if comparison.outcome and comparison.outcome not in comparison.columns.keys() - hidden:
         yield Loss("outcome_absent", Rank.OUTCOME, 1, facts={"column": comparison.outcome})
-    records = _lost(*comparison.records)
-    if comparison.is_paired and records:
+    if filled := {it: _filled(comparison, it) for it in hidden if it != comparison.outcome}:
+        names = sorted(filled, key=lambda it: -filled[it])
+        yield Loss("hidden", Rank.PATIENTS, filled[names[0]], Figure(1.0), {"columns": names})
+    if comparison.pairing and comparison.pairing.kept_back:
+        yield Loss("kept_back", Rank.ESTIMATE, facts={"columns": comparison.pairing.kept_back})
+    if comparison.is_paired and (records := _lost(*comparison.records)):
         facts = {"all_patients": _lost(*comparison.patients)}
         yield Loss("removed", _rank(records), records, Figure(records), facts)
 
@@ -81,84 +85,77 @@ def _lost(before: int, after: int) -> float:
     return (before - after) / before
 
 
-def _rank(share: float, serious: Rank = Rank.PATIENTS) -> Rank:
+def _rank(share: float, is_outcome: bool = False) -> Rank:
+    serious = Rank.OUTCOME if is_outcome else Rank.PATIENTS
     return serious if share >= SERIOUS - 1e-9 else Rank.SLIGHT
 
 
+def _filled(comparison: Comparison, name: str) -> float:
+    """Hiding a nearly empty column loses little. One that is half full counts in full."""
+    weights = comparison.cells[name].weights.before
+    return min(2 * float(1 - weights[BLANK] / weights.sum()), 1)
+
+
 def _of_column(comparison: Comparison, shown: Characteristic) -> Iterator[Loss]:
-    yield from _hidden(comparison, shown)
-    if hidden_share(comparison, shown.name) == 1:
-        return
-    named = [it for it in shown.lines if it.lost or not comparison.is_paired]
-    yield from (_of_group(comparison, shown, it) for it in named if shown.losses.severity[it.group])
-    if comparison.is_paired:
-        yield from _unnamed(comparison, shown)
+    name, lines = shown.name, {it.group: it for it in shown.lines}
+    column, cells = comparison.columns[name], comparison.cells[name]
+    share, hidden = hidden_share(comparison, name), lines.get(HIDDEN)
+    if share and hidden and (hidden.after.value or hidden.after.low):
+        rank, figure = _rank(share, column.is_outcome), hidden.after._replace(high=None)
+        yield Loss("hidden", rank, share * _filled(comparison, name), figure, {"columns": [name]})
+    elif comparison.is_paired and cells.changes([HIDDEN]):
+        yield Loss("small_group", Rank.DETAIL)
+    for group in np.flatnonzero(shown.losses.severity).tolist():
+        yield from _of_group(comparison, shown, group, lines.get(group))
     if shown.mean and (difference := shown.mean.difference) and abs(difference) >= SERIOUS:
-        facts = {"column": shown.name, "difference": difference}
+        facts = {"column": name, "difference": difference}
         yield Loss("shifted", Rank.ESTIMATE, min(abs(difference), 1), facts=facts)
     if shown.labels:
-        before, after = comparison.sides.each(lambda it: _entropy(it.weights[shown.name]))
-        facts = {"column": shown.name, "values": shown.labels.before, "labels": shown.labels.after}
+        before, after = comparison.sides.each(lambda it: _entropy(it.weights[name]))
+        facts = {"column": name, "values": shown.labels.before, "labels": shown.labels.after}
         if shown.labels.after == 1 < shown.labels.before:
             yield Loss("constant", Rank.PATIENTS, 1, facts=facts)
         yield Loss("generalized", Rank.DETAIL, 1 - after / max(before, 1e-9), facts=facts)
 
 
-def _hidden(comparison: Comparison, shown: Characteristic) -> Iterator[Loss]:
-    share = hidden_share(comparison, shown.name)
-    line = next((it for it in shown.lines if it.group == HIDDEN), None)
-    if not share or line is None or not (line.after.value or line.after.low or share == 1):
-        return
-    weights = comparison.cells[shown.name].weights.before
-    # Hiding a nearly empty column loses little.
-    severity = share * float(1 - weights[BLANK] / weights.sum())
-    is_outcome = comparison.columns[shown.name].is_outcome
-    rank = _rank(share, Rank.OUTCOME if is_outcome else Rank.PATIENTS)
-    figure = Figure(1.0) if share == 1 else line.after._replace(high=None)
-    yield Loss("hidden", rank, severity, figure, {"column": shown.name})
-
-
-def _of_group(comparison: Comparison, shown: Characteristic, line: Line) -> Loss:
-    rates, importance, severity = (float(it[line.group]) for it in shown.losses)
-    is_outcome = comparison.columns[shown.name].is_outcome
-    rank = _rank(rates * importance, Rank.OUTCOME if is_outcome else Rank.PATIENTS)
-    facts = {key: it for key, it in line.names.items() if key != "line"}
-    kind = line.names["line"] if is_outcome else "group"
+def _of_group(
+    comparison: Comparison, shown: Characteristic, group: int, line: Line | None
+) -> Iterator[Loss]:
+    column, cells = comparison.columns[shown.name], comparison.cells[shown.name]
+    rate, importance, severity = (float(it[group]) for it in shown.losses)
+    rank, size = _rank(rate * importance, column.is_outcome), int(cells.patients.before[group])
+    facts = {"column": shown.name} | line_names(column, group)
     if not comparison.is_paired:
-        facts |= {"share_before": line.before, "share_after": line.after.value}
-        return Loss(f"scarce_{kind}", rank, severity, Figure(rates), facts)
-    facts |= line.lost_facts | {"all_patients": _lost(*comparison.patients)}
-    if rank == Rank.SLIGHT and importance < 1:
-        kind, facts = "rare_group", facts | {"share_before": line.before}
-    elif line.status == "merged":
-        kind = "merged"
-    elif kind == "group" and comparison.cells[shown.name].patients.after[HIDDEN]:
-        kind = "obscured"
-    return Loss(kind, rank, severity, line.lost_share, facts)
-
-
-def _unnamed(comparison: Comparison, shown: Characteristic) -> Iterator[Loss]:
-    """Its row doesn't even give the column, which might have only that one other value."""
-    cells = comparison.cells[shown.name]
-    severity = shown.losses.severity * (cells.lost <= FEW)
-    if not comparison.columns[shown.name].is_outcome:
-        severity *= by_size(cells.weights.before / cells.weights.before.sum())
-    if severity.any():
-        yield Loss("small_group", Rank.SLIGHT, float(severity.max()))
-    elif cells.changes([HIDDEN]):
-        yield Loss("small_group", Rank.DETAIL)
+        if line:
+            facts |= {"share_before": line.before, "share_after": line.after.value}
+            yield Loss("scarce", rank, severity, Figure(rate), facts, size)
+    elif cells.is_gone[group]:
+        yield Loss(
+            "gone", rank, severity, Figure(1.0), facts | (line.lost_facts if line else {}), size
+        )
+    elif line and line.lost:
+        facts |= line.lost_facts | {"all_patients": _lost(*comparison.patients)}
+        reason = "outcome" if column.is_outcome else "group"
+        reason = "obscured" if cells.patients.after[HIDDEN] else reason
+        yield Loss(reason, rank, severity, line.lost_share, facts, size)
+    elif not cells.loses_many[group]:
+        # Not even its column is given, which might have only that one other value.
+        severity *= (
+            1 if column.is_outcome else float(by_size(np.array(size / comparison.patients[0])))
+        )
+        if severity >= SERIOUS:
+            yield Loss("unnamed", Rank.ESTIMATE)
 
 
 def _of_terms(regression: Regression) -> Iterator[Loss]:
     for term in regression.terms:
         if term.before and term.after and not term.overlap:
-            names = {key: it for key, it in term.names.items() if key != "generalized"}
             effects = {
                 "effect_before": term.before.effect.value,
                 "effect_after": term.after.effect.value,
             }
             distance = abs(term.after.middle - term.before.middle) / term.before.radius
-            yield Loss("association", Rank.ESTIMATE, 1 + distance, facts=names | effects)
+            yield Loss("association", Rank.ESTIMATE, 1 + distance, facts=term.names | effects)
 
 
 def _entropy(weights: FloatArray) -> float:

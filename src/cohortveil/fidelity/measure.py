@@ -7,10 +7,12 @@ from cohortveil.fidelity.characteristics import Characteristic, total_rows
 from cohortveil.fidelity.comparison import Comparison, Pairing
 from cohortveil.fidelity.losses import loss_rows
 from cohortveil.fidelity.regression.overlap import regression
+from cohortveil.fidelity.rows import ANALYSIS
 from cohortveil.findings import Findings
 from cohortveil.settings import Unit
 
-__all__ = ["Pairing", "measure_fidelity"]
+__all__ = ["Pairing", "detailed_for", "measure_fidelity"]
+_SUMMARY = ("worst_loss", "mean_overlap", "worst_overlap")
 
 
 def measure_fidelity(
@@ -31,3 +33,13 @@ def measure_fidelity(
         *fitted.rows(),
     )
     return Findings(tuple(replace(row, unit=unit) for row in rows))
+
+
+def detailed_for(strategy: str | None, findings: Findings) -> Findings:
+    """Other strategies keep only a summary, since two alike could be subtracted line by line."""
+    rows = (
+        row
+        for row in findings.measures
+        if row.analysis != ANALYSIS or row.strategy == strategy or row.metric in _SUMMARY
+    )
+    return replace(findings, measures=tuple(rows))

@@ -48,7 +48,9 @@ def group_losses(comparison: Comparison, name: str) -> GroupLosses:
     is_clear[:FIRST_NAMED] = False
 
     is_short = len(shares) - FIRST_NAMED <= _SHORT_LIST
-    in_full = is_short and (column.is_outcome or column.fields.before.column.type in ("category", "age"))
+    in_full = is_short and (
+        column.is_outcome or column.fields.before.column.type in ("category", "age")
+    )
     importance = np.ones(len(shares)) if in_full else by_size(shares)
     severity = np.where(is_clear, importance * excess / max(1 - usual, 1e-9), 0)
     return GroupLosses(rates, importance, severity)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cohortveil.data.spelling import OTHER_LABEL
-from cohortveil.fidelity.alignment import BLANK, FIRST_NAMED, HIDDEN
+from cohortveil.fidelity.alignment import BLANK, FIRST_NAMED, HIDDEN, Aligned
 from cohortveil.fidelity.comparison import Comparison
 from cohortveil.fidelity.rows import Figure, row, standardized
 from cohortveil.fidelity.severity import SERIOUS, GroupLosses, hidden_share
@@ -29,7 +29,7 @@ class Line:
     before: float
     after: Figure
     status: str | None
-    """Why the later share has no value: `hidden`, `merged` or `few`."""
+    """Why the later share has no value: `hidden` or `few`."""
     lost: Figure | None
     """How many of the `patients` have no record left in the group."""
     patients: int
@@ -66,19 +66,21 @@ class Line:
 
 def share_lines(comparison: Comparison, name: str, losses: GroupLosses) -> list[Line]:
     column, cells, sides = comparison.columns[name], comparison.cells[name], comparison.sides
-    groups = listed(cells, _wanted(comparison, name, losses))
-    unwritten, bounds = column.unwritten & comparison.is_paired, {}
-    if comparison.is_paired:
-        can_gain = np.full(len(unwritten), sides.before.has_repeats)
-        can_gain[[HIDDEN, *(n for n, it in enumerate(column.labels) if it == OTHER_LABEL)]] = True
-        bounds = ranges(cells, groups, unwritten, can_gain)
-    is_hidden = hidden_share(comparison, name) == 1
+    is_hidden, bounds = hidden_share(comparison, name) == 1, {}
+    wanted = _wanted(comparison, name, losses)
+    if comparison.is_paired and not is_hidden:
+        # Set against the size of Other, a merged value would give the size of the rest of it.
+        groups, bounds = _protected(
+            comparison, name, [n for n in wanted if not column.unwritten[n]]
+        )
+    else:
+        groups = listed(cells, wanted)
     lines = []
     for group in sorted(groups, key=lambda it: (it < FIRST_NAMED, it)):
         before, after = (float(it[group] / it.sum()) for it in cells.units)
         status, later = None, Figure(after)
-        if group != HIDDEN and (is_hidden or unwritten[group]):
-            status, later = "hidden" if is_hidden else "merged", Figure(None)
+        if group != HIDDEN and is_hidden:
+            status, later = "hidden", Figure(None)
         elif comparison.is_paired and sides.after.patients <= FEW:
             status, later = "few", Figure(None)
         elif group in bounds:
@@ -86,21 +88,37 @@ def share_lines(comparison: Comparison, name: str, losses: GroupLosses) -> list[
             status, later = "few", Figure(None, *(() if cells.counts_records else shares))
         lost = None if is_hidden else _lost(comparison, cells, group, bounds.get(group))
         patients = int(cells.patients.before[group])
-        names = {"column": name} | _kind(group, column.labels[group], column.is_outcome)
+        names = {"column": name} | line_names(column, group)
         lines.append(Line(group, names, before, later, status, lost, patients))
     return lines
 
 
-def _kind(group: int, label: str | None, is_outcome: bool) -> dict[str, Any]:
+def _protected(
+    comparison: Comparison, name: str, wanted: list[int]
+) -> tuple[list[int], dict[int, tuple[float, float]]]:
+    """The lines to show, and the ranges that stand for some of their later weights."""
+    labels, cells = comparison.columns[name].labels, comparison.cells[name]
+    can_gain = np.full(len(labels), comparison.sides.before.has_repeats)
+    can_gain[[HIDDEN, *(n for n, it in enumerate(labels) if it == OTHER_LABEL)]] = True
+    groups = listed(cells, wanted)
+    bounds = ranges(cells, groups, can_gain)
+    # The headline may say that a group is gone, so a range for it would hide nothing.
+    if gone := [it for it in bounds if cells.is_gone[it]]:
+        return _protected(comparison, name, [it for it in groups if it not in gone])
+    return groups, bounds
+
+
+def line_names(column: Aligned, group: int) -> dict[str, Any]:
     if group < FIRST_NAMED:
         return {"line": "blank" if group == BLANK else "hidden"}
-    return {"line": label} if is_outcome else {"line": "value", "label": label}
+    label = column.labels[group]
+    return {"line": label} if column.is_outcome else {"line": "value", "label": label}
 
 
 def _wanted(comparison: Comparison, name: str, losses: GroupLosses) -> list[int]:
     column, cells = comparison.columns[name], comparison.cells[name]
     is_many = cells.patients.before > FEW
-    is_losing = is_many & ((cells.lost > FEW) | (not comparison.is_paired))
+    is_losing = cells.loses_many if comparison.is_paired else is_many
     severity = np.where(is_losing, losses.severity, 0)
     by_loss = np.lexsort((-cells.weights.before, -severity.round(9)))[:_MOST_LOST]
     wanted = [it for it in by_loss if severity[it] > (0 if column.is_outcome else SERIOUS / 5)]
@@ -123,7 +141,7 @@ def _lost(
     everyone = comparison.sides.each(lambda it: it.patients)
     patients, staying = (int(it[group]) for it in cells.patients)
     lost = patients - staying
-    if not comparison.is_paired or lost <= FEW or everyone.after <= FEW:
+    if not comparison.is_paired or not cells.loses_many[group] or everyone.after <= FEW:
         return None
     if 0 < everyone.before - patients <= FEW or 0 < everyone.after - staying <= FEW:
         return None
@@ -133,4 +151,4 @@ def _lost(
         least = lost - math.ceil(round(max(bounds[1] - cells.weights.after[group], 0), 4))
     else:
         return Figure(lost)
-    return Figure(None, least) if least > 0 else None
+    return Figure(None, least) if least > FEW else None

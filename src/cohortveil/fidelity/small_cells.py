@@ -27,10 +27,21 @@ class Cells:
     units: Both[FloatArray]
     patients: Both[IntArray]
     counts_records: bool
+    described: BoolArray
+    """Other results count these groups, so withholding them here would protect nobody."""
 
     @property
     def lost(self) -> IntArray:
         return self.patients.before - self.patients.after
+
+    @property
+    def is_gone(self) -> BoolArray:
+        return (self.patients.before > FEW) & (self.patients.after == 0)
+
+    @property
+    def loses_many(self) -> BoolArray:
+        """To say so of a group of 12 that keeps someone would say that it keeps one."""
+        return self.is_gone | ((self.lost > FEW) & (self.patients.before > 2 * FEW))
 
     def holds_few(self, groups: BoolArray | list[int], side: int) -> bool:
         weight, patients = self.weights[side][groups].sum(), self.patients[side][groups]
@@ -50,7 +61,7 @@ def listed(cells: Cells, wanted: Sequence[int]) -> list[int]:
     """Of the wanted groups, most wanted first, those whose share of the source can be shown."""
     lines = [it for it in wanted if not cells.holds_few([it], 0)]
     while cells.holds_few(_others(cells, lines), 0):
-        spare = [it for it in lines if cells.patients.before[it]]
+        spare = [it for it in lines if cells.patients.before[it] and not cells.described[it]]
         if not spare:
             break
         lines.remove(spare[-1])
@@ -58,15 +69,15 @@ def listed(cells: Cells, wanted: Sequence[int]) -> list[int]:
 
 
 def ranges(
-    cells: Cells, lines: Sequence[int], unwritten: BoolArray, can_gain: BoolArray
+    cells: Cells, lines: Sequence[int], can_gain: BoolArray
 ) -> dict[int, tuple[float, float]]:
     """For the lines whose later weight must not be shown, bounds that tell nothing new.
 
-    Anyone knows that an `unwritten` group is empty, and which groups `can_gain` weight.
+    Anyone knows which groups `can_gain` weight.
     """
     before, after = cells.weights
     bounds: dict[int, tuple[float, float]] = {}
-    for line in (it for it in lines if not unwritten[it]):
+    for line in (it for it in lines if not cells.described[it]):
         if not cells.changes_by_many([line]):
             bounds[line] = (max(before[line] - FEW, 0), before[line] + FEW * can_gain[line])
         elif cells.holds_few([line], 1):
@@ -76,7 +87,8 @@ def ranges(
     if not cells.changes(rest):
         return {}
     # Complementary suppression takes the largest line, which 10 patients blur least.
-    spare = max((it for it in exact if not unwritten[it]), key=lambda it: after[it], default=None)
+    spares = (it for it in exact if not cells.described[it])
+    spare = max(spares, key=lambda it: after[it], default=None)
     if spare is not None and cells.holds_few(rest, 1):
         together = after[spare] + after[rest].sum()
         bounds[spare] = (max(together - FEW, 0), together)
@@ -87,6 +99,6 @@ def ranges(
 
 
 def _others(cells: Cells, lines: Sequence[int]) -> BoolArray:
-    others = np.ones(len(cells.lost), bool)
+    others = ~cells.described
     others[list(lines)] = False
     return others

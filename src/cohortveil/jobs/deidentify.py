@@ -70,6 +70,6 @@ def measured_release(job: JobInput, name: str) -> tuple[Release, Findings]:
         findings = with_public_figures(findings, release, study.policy)
     with job.meter.stage("fidelity"):
         described = {it.group for it in findings.measures if it.method == "suppression"}
-        pairing = Pairing(release.cohort, KEPT, described)
+        pairing = Pairing(release.cohort, KEPT, described, release.strategy.keep_back)
         fidelity = measure_fidelity(release.before, release.released, unit, pairing)
     return release, Findings.merged([findings, fidelity]).about(name)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from cohortveil.deid.release import Release
 from cohortveil.deid.risk.measures import measure_source
+from cohortveil.fidelity.measure import detailed_for
 from cohortveil.findings import SOURCE, Findings
 from cohortveil.jobs.deciding.choice import with_choice
 from cohortveil.jobs.deciding.gate import gate
@@ -22,7 +23,12 @@ def assess_risk(job: JobInput) -> JobOutput:
     products = list(map(TableProduct, job.study.all_strategies))
     findings = with_table_remedies(job, last, gate(products, tables.findings, policy)[0])
     notes = {**tables.notes, **local_search_note(job, last)}
-    return JobOutput(with_choice(products, findings, policy), notes)
+    return JobOutput(in_detail_for_choice(with_choice(products, findings, policy)), notes)
+
+
+def in_detail_for_choice(findings: Findings) -> Findings:
+    (choice,) = (it for it in findings.measures if it.analysis == "choice")
+    return detailed_for(choice.strategy, findings)
 
 
 def measure_tables(

@@ -67,19 +67,17 @@ def _cost(document: Document) -> Answer:
     table = table.about((document.focus[0], None))
     utility = document.of_analysis("utility", method=None, group="all").about(document.focus)
     headlines, sentences = [], []
-    fidelity = document.of_analysis("fidelity", strategy=document.focus[0])
-    if worst := fidelity.first(metric="worst_loss"):
+    if worst := document.measures.first(metric="worst_loss", strategy=document.focus[0]):
         headlines.append(loss_headline(worst))
-        sentences += fidelity_sentences(fidelity)
+        sentences += fidelity_sentences(document)
     elif table:  # results of format 1 name no loss
         headlines.append(f"{percent(table.value(metric='suppression_rate'))} of records")
     if table:
         removed, lost = (table.value(metric=f"suppressed_{it}") for it in ("records", "patients"))
         loses = "would lose" if document.provenance.get("released") is False else "loses"
         sentences.append(
-            f"The table {loses} {counted(removed, 'record')}, and {counted(lost, 'patient')} "
-            f"altogether. Its quasi-identifiers lose {percent(table.value(metric='loss'))} "
-            "of their detail."
+            f"In all, the table {loses} {counted(removed, 'record')}, {counted(lost, 'patient')} and "
+            f"{percent(table.value(metric='loss'))} of the quasi-identifiers' detail."
         )
     auroc, change = utility.value(metric="auroc"), utility.value(metric="auroc_change")
     if auroc is not None:
@@ -96,7 +94,9 @@ def _cost(document: Document) -> Answer:
             headlines.append(f"AUROC {decimal(auroc - change)} → {decimal(auroc)}")
             sentences.append(f"{ranking}, against {100 * (auroc - change):.1f} for {name}.")
     sentences += [row["summary"] for row in utility.where(metric="useless")]
-    question = "What does protection cost?" if table else "How well does the model predict?"
+    question = (
+        "What does protection cost?" if table or worst else "How well does the model predict?"
+    )
     headline = "; ".join(headlines) or "Not measurable"
     return Answer(question, "cost", headline, " ".join(sentences), _guarantee(document))
 

@@ -50,9 +50,10 @@ def _notes(document: Document, decision: Row) -> Iterator[str]:
     rows = document.of_analysis("reidentification", strategy=decision["strategy"], group="all")
     if loss := rows.first(metric="loss"):
         yield from strategy_notes(decision["strategy"], loss)
-    fidelity = document.of_analysis("fidelity", strategy=decision["strategy"])
-    if worst := fidelity.first(metric="worst_loss", serious=True):
-        yield f"Worst loss: {loss_headline(worst)}."
+    losses = document.measures.where(metric="worst_loss", strategy=decision["strategy"])
+    if worst := losses.first(serious=True):
+        headline = loss_headline(worst)
+        yield f"Its worst loss: {headline[0].lower()}{headline[1:]}."
     if decision["decision"] == "hold" or decision["audience"] == "public":
         return
     if singled_out := rows.value(metric="singled_out_patients", method=None):

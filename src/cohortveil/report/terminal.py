@@ -111,7 +111,7 @@ def _conclusions(document: Document) -> Iterator[str]:
     said = {reason for card in cards(document) for reason in card.reasons}
     verdicts = document.verdicts.concerning(document.focus)
     yield from (verdict["summary"] for verdict in verdicts if verdict["summary"] not in said)
-    yield from fidelity_sentences(document.of_analysis("fidelity", strategy=document.focus[0]))
+    yield from fidelity_sentences(document)
     yield from (row["summary"] for row in document.measures.where(metric="useless"))
     for total in document.measures.where(metric="total_epsilon"):
         spent = "unbounded" if total["value"] is None else f"{total['value']:.3g}"

@@ -95,6 +95,8 @@ def regression(comparison: Comparison) -> Regression:
     groups = comparison.columns[name].groups
     records = Both(*map(Records.of, sides, (name, name), groups, (shares, later)))
     chosen, crowded, unusable = blocks(comparison, records.before)
+    if comparison.is_paired and len(chosen) == 1 and not chosen[0].scale:
+        return Regression(facts={"reason": "one_column"})  # its figures would give the counts
     facts = {
         "outcome": name,
         "sampled": bool(min(*shares, *later) < 1),

@@ -11,12 +11,14 @@ from cohortveil.fidelity.alignment import FIRST_NAMED
 from cohortveil.fidelity.sides import WEIGHT, Side
 from cohortveil.stats.groups import patients_in
 
-MOST_RECORDS = 20_000
+MOST_RECORDS, SAMPLE = 120_000, 20_000
+"""A larger table than the first is represented by a sample of the second."""
 
 
 def sampling_shares(records: FloatArray) -> FloatArray:
     """For each class of the outcome. The rarer gets up to half of the sample."""
-    wanted = np.minimum(records, np.maximum(MOST_RECORDS / 2, MOST_RECORDS - records[::-1]))
+    size = MOST_RECORDS if records.sum() <= MOST_RECORDS else SAMPLE
+    wanted = np.minimum(records, np.maximum(size / 2, size - records[::-1]))
     return np.divide(wanted, records, out=np.ones(len(records)), where=records > 0)
 
 

@@ -13,7 +13,7 @@ from cohortveil.fidelity.means import Moments
 from cohortveil.fidelity.regression.records import Records
 from cohortveil.fidelity.small_cells import FEW
 
-_MOST_COEFFICIENTS = 40
+_MOST_COEFFICIENTS = 60
 _EVENTS_FOR_EACH = 5
 _MOST_CATEGORIES = 6
 _DAYS_A_YEAR = 365.25

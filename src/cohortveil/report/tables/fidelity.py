@@ -8,7 +8,7 @@ from cohortveil.findings.metrics import METRICS
 from cohortveil.report.document import Document, Row, Rows
 from cohortveil.report.tables.pivot import Cell, Reader, Table, figure, pivot, subject
 from cohortveil.report.words.fidelity import loss_headline
-from cohortveil.report.words.formats import STYLES, brief, count, percent
+from cohortveil.report.words.formats import STYLES, brief, count, listed, percent
 
 _NAMES_SHOWN = 12
 _LINES = {
@@ -29,11 +29,10 @@ _LINE_NOTES = {
     "withheld": "Any figure would describe fewer than {smallest} patients.",
     "banded": "From the midpoints of bands.",
     "hidden": "Can no longer be computed: the column is hidden.",
-    "merged": "Can no longer be computed: merged with other values.",
     "few": "An exact figure would describe fewer than {smallest} patients.",
 }
 _TABLE_1_NOTES = {
-    "patient": "Each patient counts once, split evenly over their records.",
+    "patient": "In shares and means each patient counts once, split evenly over their records.",
     "record": "Each record counts once.",
     "difference": "A standardized difference beyond 0.1 is usually taken to matter.",
     "paired": "A patient is lost from a line when none of their records is left in it. A loss of "
@@ -59,11 +58,11 @@ _REGRESSION_NOTES = {
     "The whole table would give narrower intervals, which may overlap less.",
     "crowded_out": "Left out, to keep the model small enough for its data: {names}.",
     "without_terms": "Left out, since too few patients with each outcome differ in them: {names}.",
-    "cut": "{names} and {more} more",
 }
 _NOT_FITTED = {
     "outcome_absent": "The outcome is not in the table.",
     "few_outcomes": "Fewer than {smallest} patients have the outcome, or lack it.",
+    "one_column": "With one column, its figures would give counts that may be of a few patients.",
     "no_terms": "No column has a term that the source can estimate.",
 }
 _SUMMARIES = {"mean_overlap": "Mean of all terms", "worst_overlap": "Worst term"}
@@ -135,7 +134,7 @@ def _ranged(metric: str) -> Reader:
         low, high = (
             style(row[it] if row["value"] is None else row["value"]) for it in ("low", "high")
         )
-        return Cell(low if low == high else "{low} to {high}".format(low=low, high=high))  # noqa: UP032
+        return Cell(low if low == high else f"{low} to {high}")
 
     return read
 
@@ -147,7 +146,7 @@ def _mean(side: str) -> Reader:
             return Cell()
         if row["type"] == "date":
             day = datetime.date(1970, 1, 1) + datetime.timedelta(round(row["value"]))
-            return Cell(day.isoformat(), _filled("({days} days)", days=count(sd)))
+            return Cell(day.isoformat(), f"({count(sd)} days)")
         return Cell(brief(row["value"]), f"({brief(sd)})")
 
     return read
@@ -160,11 +159,11 @@ def _lost(rows: Rows) -> Cell:
     lost = count(row["lost"])
     if "patients" not in row:
         return Cell(percent(row["value"]), lost)
-    fields = {"lost": lost, "patients": count(row["patients"])}
     if row["value"] is None:
-        share = _filled("at least {share}", share=percent(row["low"]))
-        return Cell(share, _filled("{lost} or more of {patients}", **fields))
-    return Cell(percent(row["value"]), _filled("{lost} of {patients}", **fields))
+        return Cell(
+            f"at least {percent(row['low'])}", f"{lost} or more of {count(row['patients'])}"
+        )
+    return Cell(percent(row["value"]), f"{lost} of {count(row['patients'])}")
 
 
 def _line_note(rows: Rows) -> Cell:
@@ -192,8 +191,8 @@ def _regression(rows: Rows) -> Iterator[Table]:
         rows.without("compared_terms"),
         ("Term", _term),
         {
-            "Odds ratio before": _odds("before"),
-            "Odds ratio after": _odds("after"),
+            "Odds ratio before": _either(figure("odds_ratio_before")),
+            "Odds ratio after": _either(figure("odds_ratio_after")),
             "Overlap": _either(*map(figure, ("overlap", *_SUMMARIES))),
             "Note": _term_note,
         },
@@ -206,32 +205,19 @@ def _regression_notes(summary: Row) -> Iterator[str]:
     if summary["sampled"]:
         yield _filled(_REGRESSION_NOTES["sampled"], records=count(summary["records"]))
     for key in ("crowded_out", "without_terms"):
-        names = ", ".join(summary[key][:_NAMES_SHOWN])
-        if (more := len(summary[key]) - _NAMES_SHOWN) > 0:
-            names = _filled(_REGRESSION_NOTES["cut"], names=names, more=count(more))
-        if names:
-            yield _filled(_REGRESSION_NOTES[key], names=names)
+        if summary[key]:
+            yield _filled(_REGRESSION_NOTES[key], names=listed(summary[key], _NAMES_SHOWN))
 
 
 def _term(row: Row) -> str:
     if row["metric"] in _SUMMARIES:
         return _SUMMARIES[row["metric"]]
     if "per" in row:
-        template = {"date": "Per year", "age": "Per {step} years"}.get(row["type"], "Per {step}")
-        return _filled(
-            "Per year" if row["type"] == "age" and row["per"] == 1 else template,
-            step=brief(row["per"]),
-        )
-    if "label" not in row:
-        return _filled("Blank against ‘{reference}’", reference=row["reference"])
-    template = (
-        "‘{label}’ against ‘{reference}’" if "reference" in row else "‘{label}’ against blank"
-    )
-    return template.format_map(row)
-
-
-def _odds(side: str) -> Reader:
-    return _either(figure(f"odds_ratio_{side}"))
+        is_year = row["type"] == "date" or (row["type"], row["per"]) == ("age", 1)
+        years = " years" if row["type"] == "age" else ""
+        return "Per year" if is_year else f"Per {brief(row['per'])}{years}"
+    named = (f"‘{row[it]}’" if it in row else "Blank" for it in ("label", "reference"))
+    return " against ".join(named)
 
 
 def _term_note(rows: Rows) -> Cell:
