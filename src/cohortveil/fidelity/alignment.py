@@ -45,7 +45,7 @@ class Aligned:
     @property
     def unwritten(self) -> BoolArray:
         """The groups for which the later table has no label at all."""
-        return np.bincount(self.groups.after, minlength=len(self.labels)) == 0
+        return ~np.isin(np.arange(len(self.labels)), self.groups.after)
 
 
 def aligned(fields: Both[Field], weights: Both[FloatArray], is_paired: bool) -> Aligned:

@@ -13,7 +13,7 @@ from cohortveil.fidelity.characteristics import Characteristic
 from cohortveil.fidelity.comparison import Comparison
 from cohortveil.fidelity.regression.overlap import Regression
 from cohortveil.fidelity.rows import Figure, row
-from cohortveil.fidelity.severity import SERIOUS, by_size, hidden_share
+from cohortveil.fidelity.severity import MAIN_SHARE, SERIOUS, hidden_share
 from cohortveil.fidelity.shares import Line, line_names
 from cohortveil.findings import Measure
 
@@ -44,7 +44,7 @@ class Loss:
 
     def row(self, metric: str) -> Measure:
         serious = self.rank >= Rank.ESTIMATE
-        return row(metric, self.share, None, reason=self.reason, serious=serious, **self.facts)
+        return row(metric, self.share, "loss", reason=self.reason, serious=serious, **self.facts)
 
 
 def loss_rows(
@@ -140,10 +140,8 @@ def _of_group(
         yield Loss(reason, rank, severity, line.lost_share, facts, size)
     elif not cells.loses_many[group]:
         # Not even its column is given, which might have only that one other value.
-        severity *= (
-            1 if column.is_outcome else float(by_size(np.array(size / comparison.patients[0])))
-        )
-        if severity >= SERIOUS:
+        share = size / comparison.patients.before
+        if severity * (1 if column.is_outcome else min(share / MAIN_SHARE, 1)) >= SERIOUS:
             yield Loss("unnamed", Rank.ESTIMATE)
 
 

@@ -27,7 +27,7 @@ def classes_of(source: Cohort, name: str) -> Classes:
     counts = fetched(tallied(labels, name, LABEL))
     by_code = np.zeros(len(source.fields[name].values), int)
     by_code[counts[name]] = counts[LABEL]
-    return Classes(by_code, np.bincount(counts[LABEL], counts[RECORDS], len(CLASSES)))
+    return Classes(by_code, np.bincount(counts[LABEL], counts[RECORDS], len(CLASSES)) * 1.0)
 
 
 def link(mean: float) -> float:

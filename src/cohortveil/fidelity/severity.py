@@ -10,7 +10,8 @@ from cohortveil.fidelity.comparison import Comparison
 
 SERIOUS = 0.1
 """A loss of this share, or a standardized difference of this size, is taken to matter."""
-_MAIN_SHARE = 0.05
+MAIN_SHARE = 0.05
+"""A smaller group counts in proportion, since any release loses rare codes."""
 _SHORT_LIST = 50
 """In an age, or a category with no more values, even a small group counts in full."""
 _STANDARD_ERRORS = 3
@@ -51,11 +52,6 @@ def group_losses(comparison: Comparison, name: str) -> GroupLosses:
     in_full = is_short and (
         column.is_outcome or column.fields.before.column.type in ("category", "age")
     )
-    importance = np.ones(len(shares)) if in_full else by_size(shares)
+    importance = np.ones(len(shares)) if in_full else np.minimum(shares / MAIN_SHARE, 1)
     severity = np.where(is_clear, importance * excess / max(1 - usual, 1e-9), 0)
     return GroupLosses(rates, importance, severity)
-
-
-def by_size(shares: FloatArray) -> FloatArray:
-    """Groups under 5% of the patients count in proportion, since any release loses rare codes."""
-    return np.minimum(shares / _MAIN_SHARE, 1)

@@ -12,7 +12,7 @@ from cohortveil.fidelity.alignment import BLANK, FIRST_NAMED, HIDDEN, Aligned
 from cohortveil.fidelity.comparison import Comparison
 from cohortveil.fidelity.rows import Figure, row, standardized
 from cohortveil.fidelity.severity import SERIOUS, GroupLosses, hidden_share
-from cohortveil.fidelity.small_cells import FEW, Cells, listed, ranges
+from cohortveil.fidelity.small_cells import FEW, Cells, listed, protected
 from cohortveil.findings import Measure
 
 METHOD = "characteristics"
@@ -66,15 +66,16 @@ class Line:
 
 def share_lines(comparison: Comparison, name: str, losses: GroupLosses) -> list[Line]:
     column, cells, sides = comparison.columns[name], comparison.cells[name], comparison.sides
-    is_hidden, bounds = hidden_share(comparison, name) == 1, {}
+    is_hidden = hidden_share(comparison, name) == 1
     wanted = _wanted(comparison, name, losses)
     if comparison.is_paired and not is_hidden:
+        can_gain = np.full(len(column.labels), sides.before.has_repeats)
+        can_gain[[HIDDEN, *(n for n, it in enumerate(column.labels) if it == OTHER_LABEL)]] = True
         # Set against the size of Other, a merged value would give the size of the rest of it.
-        groups, bounds = _protected(
-            comparison, name, [n for n in wanted if not column.unwritten[n]]
-        )
+        unmerged = [it for it in wanted if not column.unwritten[it]]
+        groups, bounds = protected(cells, unmerged, can_gain)
     else:
-        groups = listed(cells, wanted)
+        groups, bounds = listed(cells, wanted), {}
     lines = []
     for group in sorted(groups, key=lambda it: (it < FIRST_NAMED, it)):
         before, after = (float(it[group] / it.sum()) for it in cells.units)
@@ -91,21 +92,6 @@ def share_lines(comparison: Comparison, name: str, losses: GroupLosses) -> list[
         names = {"column": name} | line_names(column, group)
         lines.append(Line(group, names, before, later, status, lost, patients))
     return lines
-
-
-def _protected(
-    comparison: Comparison, name: str, wanted: list[int]
-) -> tuple[list[int], dict[int, tuple[float, float]]]:
-    """The lines to show, and the ranges that stand for some of their later weights."""
-    labels, cells = comparison.columns[name].labels, comparison.cells[name]
-    can_gain = np.full(len(labels), comparison.sides.before.has_repeats)
-    can_gain[[HIDDEN, *(n for n, it in enumerate(labels) if it == OTHER_LABEL)]] = True
-    groups = listed(cells, wanted)
-    bounds = ranges(cells, groups, can_gain)
-    # The headline may say that a group is gone, so a range for it would hide nothing.
-    if gone := [it for it in bounds if cells.is_gone[it]]:
-        return _protected(comparison, name, [it for it in groups if it not in gone])
-    return groups, bounds
 
 
 def line_names(column: Aligned, group: int) -> dict[str, Any]:

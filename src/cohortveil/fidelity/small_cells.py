@@ -17,6 +17,7 @@ from cohortveil.findings import SMALLEST_NAMED_GROUP
 FEW = SMALLEST_NAMED_GROUP - 1
 TINY = 1e-4
 """Less than this is rounding in a sum of weights."""
+Bounds = dict[int, tuple[float, float]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,7 @@ class Cells:
 
     @property
     def is_gone(self) -> BoolArray:
-        return (self.patients.before > FEW) & (self.patients.after == 0)
+        return (self.patients.before > FEW) & (self.patients.after < 1)
 
     @property
     def loses_many(self) -> BoolArray:
@@ -68,34 +69,50 @@ def listed(cells: Cells, wanted: Sequence[int]) -> list[int]:
     return lines
 
 
-def ranges(
-    cells: Cells, lines: Sequence[int], can_gain: BoolArray
-) -> dict[int, tuple[float, float]]:
-    """For the lines whose later weight must not be shown, bounds that tell nothing new.
+def protected(cells: Cells, wanted: Sequence[int], can_gain: BoolArray) -> tuple[list[int], Bounds]:
+    """The lines of a release, and bounds that stand for those later weights that must not be shown.
 
-    Anyone knows which groups `can_gain` weight.
+    Anyone knows which groups `can_gain` weight, and the headline may say that a group is gone.
     """
+    lines = listed(cells, wanted)
+    while (bounds := _bounds(cells, lines, can_gain)) is None:
+        spare = [it for it in lines if not cells.described[it]]
+        if not spare:
+            return lines, {}
+        lines.remove(max(reversed(spare), key=lambda it: cells.is_gone[it]))
+        lines = listed(cells, lines)
+    return lines, bounds
+
+
+def _bounds(cells: Cells, lines: Sequence[int], can_gain: BoolArray) -> Bounds | None:
+    """None if no line can take the complementary suppression that is needed."""
     before, after = cells.weights
-    bounds: dict[int, tuple[float, float]] = {}
+    bounds: Bounds = {}
     for line in (it for it in lines if not cells.described[it]):
         if not cells.changes_by_many([line]):
             bounds[line] = (max(before[line] - FEW, 0), before[line] + FEW * can_gain[line])
         elif cells.holds_few([line], 1):
             bounds[line] = (0, FEW)
     exact = [it for it in lines if it not in bounds]
+    unlisted = np.flatnonzero(_others(cells, lines) & (cells.patients.before > 0))
+    if cells.is_gone[unlisted].all():
+        exact += unlisted.tolist()  # subtraction gives their size
     rest = _others(cells, exact)
     if not cells.changes(rest):
         return {}
+    is_few_left = cells.holds_few(rest, 1)
+    exact = [it for it in exact if not cells.described[it]]
+    if not exact or (cells.changes_by_many(rest) and not is_few_left):
+        return bounds
     # Complementary suppression takes the largest line, which 10 patients blur least.
-    spares = (it for it in exact if not cells.described[it])
-    spare = max(spares, key=lambda it: after[it], default=None)
-    if spare is not None and cells.holds_few(rest, 1):
+    spare = max(exact, key=lambda it: after[it])
+    if cells.is_gone[spare]:
+        return None
+    if is_few_left:
         together = after[spare] + after[rest].sum()
-        bounds[spare] = (max(together - FEW, 0), together)
-    elif spare is not None and not cells.changes_by_many(rest):
-        alone = after[spare] - (before - after)[rest].sum()
-        bounds[spare] = (max(alone - FEW * can_gain[rest & (after > 0)].any(), 0), alone + FEW)
-    return bounds
+        return bounds | {spare: (max(together - FEW, 0), together)}
+    alone = after[spare] - (before - after)[rest].sum()
+    return bounds | {spare: (max(alone - FEW * can_gain[rest & (after > 0)].any(), 0), alone + FEW)}
 
 
 def _others(cells: Cells, lines: Sequence[int]) -> BoolArray:

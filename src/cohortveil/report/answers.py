@@ -66,7 +66,7 @@ def _cost(document: Document) -> Answer:
     table = document.of_analysis("reidentification", method=None, group="all")
     table = table.about((document.focus[0], None))
     utility = document.of_analysis("utility", method=None, group="all").about(document.focus)
-    headlines, sentences = [], []
+    headlines, sentences = [], list[str]()
     if worst := document.measures.first(metric="worst_loss", strategy=document.focus[0]):
         headlines.append(loss_headline(worst))
         sentences += fidelity_sentences(document)
@@ -76,8 +76,8 @@ def _cost(document: Document) -> Answer:
         removed, lost = (table.value(metric=f"suppressed_{it}") for it in ("records", "patients"))
         loses = "would lose" if document.provenance.get("released") is False else "loses"
         sentences.append(
-            f"In all, the table {loses} {counted(removed, 'record')}, {counted(lost, 'patient')} and "
-            f"{percent(table.value(metric='loss'))} of the quasi-identifiers' detail."
+            f"In all, the table {loses} {counted(removed, 'record')}, {counted(lost, 'patient')} "
+            f"and {percent(table.value(metric='loss'))} of the quasi-identifiers' detail."
         )
     auroc, change = utility.value(metric="auroc"), utility.value(metric="auroc_change")
     if auroc is not None:

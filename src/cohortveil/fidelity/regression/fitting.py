@@ -42,7 +42,7 @@ def fit(
 ) -> Fit:
     """The design has a row for each term, the intercept first, and a column for each record."""
     weights = weights / weights.mean()
-    coefficients = np.zeros(len(design))
+    coefficients: FloatArray = np.zeros(len(design))
     coefficients[0] = link(float(np.average(response, weights=weights)))
 
     def at(coefficients: FloatArray) -> tuple[float, FloatArray, FloatArray]:
@@ -79,7 +79,7 @@ def _clustered(
     scores: FloatArray, inverse: FloatArray, patients: IntArray, rank: int
 ) -> FloatArray:
     """Sandwich standard errors, with the usual correction for few clusters and many terms."""
-    records, clusters = len(patients), np.count_nonzero(np.bincount(patients))
+    records, clusters = len(patients), int(np.count_nonzero(np.bincount(patients)))
     if clusters < records:
         numbers = np.unique(patients, return_inverse=True)[1]
         scores = np.array([np.bincount(numbers, it) for it in scores])

@@ -55,13 +55,15 @@ class Term:
     @property
     def overlap(self) -> float | None:
         """A term that is lost has none, and one that the source lacks doesn't count."""
-        return self.before and (self.before.overlap(self.after) if self.after else 0.0)
+        if self.before is None:
+            return None
+        return self.before.overlap(self.after) if self.after else 0.0
 
     def rows(self) -> Iterator[Measure]:
         names = self.names | {"status": self.status}
-        yield row(f"{EFFECT}_before", self.before and self.before.effect, METHOD, **names)
+        yield row(f"{EFFECT}_before", self.before.effect if self.before else None, METHOD, **names)
         if self.before:
-            yield row(f"{EFFECT}_after", self.after and self.after.effect, METHOD, **names)
+            yield row(f"{EFFECT}_after", self.after.effect if self.after else None, METHOD, **names)
             yield row("overlap", self.overlap, METHOD, **names)
 
 
@@ -122,7 +124,7 @@ def _terms(
         # Whatever only repeats others in the source stays out, so that terms keep their meaning.
         used = (in_source | was_empty) & design.any(axis=1)
         after = _fitted(design, used, records.after, before.coefficients * before.is_estimable)
-    places = iter(np.flatnonzero(is_term))
+    places = iter(np.flatnonzero(is_term).tolist())
     for block in chosen:
         is_hidden = hidden_share(comparison, block.name) == 1
         for names, is_gone in zip(block.names(), block.lacking(records.after), strict=True):

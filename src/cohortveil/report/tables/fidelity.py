@@ -83,14 +83,19 @@ def _strategies(rows: Rows) -> Table:
     return pivot(
         "What each strategy loses",
         "Overlap is that of the regression's intervals before and after.",
-        rows.where(metric={"worst_loss", *_SUMMARIES}),
+        rows,
         ("Strategy", subject),
         {
-            "Worst loss": lambda it: Cell(loss_headline(next(iter(it))), prose=True),
+            "Worst loss": _worst_loss,
             "Mean overlap": figure("mean_overlap"),
             "Worst overlap": figure("worst_overlap"),
         },
     )
+
+
+def _worst_loss(rows: Rows) -> Cell:
+    (worst,) = rows.where(metric="worst_loss")
+    return Cell(loss_headline(worst), prose=True)
 
 
 def _filled(template: str, **fields: object) -> str:
@@ -167,10 +172,9 @@ def _lost(rows: Rows) -> Cell:
 
 
 def _line_note(rows: Rows) -> Cell:
-    first = next(iter(rows))
-    key = first["line"] if first["line"] in ("labels", "withheld") else None
-    for row in rows.where(metric={"share_after", "mean_after"}):
-        key = row.get("status") if row["low"] is None else None
+    line = next(iter(rows))["line"]
+    statuses = (row["status"] for row in rows if row.get("status") and row["low"] is None)
+    key = line if line in ("labels", "withheld") else next(statuses, None)
     return Cell(_filled(_LINE_NOTES[key]), prose=True) if key else Cell()
 
 

@@ -97,7 +97,7 @@ def fidelity_sentences(document: Document) -> Iterator[str]:
     """What the table of the first screen loses, and what becomes of its regression."""
     rows = document.of_analysis("fidelity", strategy=document.focus[0])
     loses = "would lose" if document.provenance.get("released") is False else "loses"
-    for row in rows.where(metric={"worst_loss", "further_loss"}):
+    for row in rows.where(method="loss"):
         yield _worded(row, loses)[1]
     if (fitted := rows.first(metric="compared_terms")) and fitted["value"]:
         sample = ", fitted on a sample," if fitted["sampled"] else ""
