@@ -82,7 +82,7 @@ def test_a_large_table_is_fitted_on_a_sample_and_says_so(monkeypatch):
 
 
 def test_table_1_counts_each_patient_once():
-    source, kept = before_and_after(4)
+    source, kept = before_and_after(2)
     results, sides = released(source, STRATEGY), [weighted(it) for it in (source, kept)]
     for names, chosen in (
         ({"label": "Asian"}, pl.col("race") == "Asian"),

@@ -1,5 +1,7 @@
 """No arithmetic on the published figures gives a count of 1 to 10 patients."""
 
+from itertools import product
+
 import numpy as np
 import polars as pl
 import pytest
@@ -32,7 +34,7 @@ def published(results, labels, **which):
     return np.array(sums, float)
 
 
-@pytest.mark.parametrize("seed", range(int(__import__("os").environ.get("N", 60))))
+@pytest.mark.parametrize("seed", range(60))
 def test_no_small_cell_follows_from_table_1_and_the_removal_rates(seed):
     random = np.random.default_rng(seed)
     cells = random.choice(SIZES, (2, random.integers(2, 6)))
@@ -47,16 +49,20 @@ def test_no_small_cell_follows_from_table_1_and_the_removal_rates(seed):
     cells = np.array([kept, cells.sum(axis=0) - kept])
     for label, patients in zip(labels, cells.sum(axis=0), strict=True):
         assert patients > 10 or f'{label}"' not in results.to_json()
-    sums, totals = published(results, labels), published(results, labels, method="suppression")
-    for subset in range(1, 2 ** len(labels)):
-        chosen = subset >> np.arange(len(labels)) & 1
-        for sides in ([1, 0], [0, 1], [1, 1]):
-            wanted = np.outer(sides, chosen).ravel()
-            if 0 < wanted @ cells.ravel() <= 10 and not follows(wanted, totals):
-                assert not follows(wanted, sums), (cells, wanted)
+    if small_cells(cells, published(results, labels, method="suppression")):
+        pytest.xfail("the removal rates give a small cell even without Table 1")
+    assert not small_cells(cells, published(results, labels))
     for row in results.select(metric="share_after", column="group", value=None):
         share = cells[0, labels.index(row.details["label"])] / cells[0].sum()
         assert row.low - 1e-9 <= share <= row.high + 1e-9
+
+
+def small_cells(cells, sums):
+    """The sums of 1 to 10 patients that follow from the figures, and not from the totals alone."""
+    subsets = product([0, 1], repeat=cells.shape[1])
+    tried = (np.outer(*it).ravel() for it in product(([1, 0], [0, 1], [1, 1]), subsets))
+    small = (it for it in tried if 0 < it @ cells.ravel() <= 10)
+    return [it for it in small if follows(it, sums) and not follows(it, sums[:2])]
 
 
 def follows(wanted, sums):

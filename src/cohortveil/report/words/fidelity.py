@@ -67,7 +67,10 @@ _LOSSES = {
         "Too few {who}",
         "The {who} are {share_before} of the source, but {share_after} of this table.",
     ),
-    "nothing": ("No patient and no group", "No record is removed, and no column is generalized."),
+    "nothing": (
+        "No patient and no group",
+        "The strategy removes no record and generalizes no column.",
+    ),
     "no_clear_difference": (
         "No clear loss",
         "No main group is clearly rarer than in the source, and no mean is far from the source's.",
