@@ -13,7 +13,7 @@ SERIOUS = 0.1
 MAIN_SHARE = 0.05
 """A smaller group counts in proportion, since any release loses rare codes."""
 _SHORT_LIST = 50
-"""In an age, or a category with no more values, even a small group counts in full."""
+"""In a quasi or sensitive age or category with no more groups, even a small one counts in full."""
 _STANDARD_ERRORS = 3
 
 
@@ -48,10 +48,9 @@ def group_losses(comparison: Comparison, name: str) -> GroupLosses:
     is_clear |= (found == 0) & comparison.is_paired
     is_clear[:FIRST_NAMED] = False
 
-    is_short = len(shares) - FIRST_NAMED <= _SHORT_LIST
-    in_full = is_short and (
-        column.is_outcome or column.fields.before.column.type in ("category", "age")
-    )
+    declared = column.fields.before.column
+    is_personal = declared.role != "feature" and declared.type in ("category", "age")
+    in_full = column.is_outcome or (is_personal and len(shares) - FIRST_NAMED <= _SHORT_LIST)
     importance = np.ones(len(shares)) if in_full else np.minimum(shares / MAIN_SHARE, 1)
     severity = np.where(is_clear, importance * excess / max(1 - usual, 1e-9), 0)
     return GroupLosses(rates, importance, severity)

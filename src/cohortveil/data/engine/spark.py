@@ -204,7 +204,9 @@ def distinct_by_group(
     rows = _stacked(frame, list(groups), functions.col(name).alias("key"))
     rows = rows.join(functions.broadcast(from_polars(lookup, rows.sparkSession)), ["place", "code"])
     counts = rows.groupBy("place", "group").agg(functions.count_distinct("key"))
-    return _unstacked(counts, {column: it.to_numpy().max() + 1 for column, it in groups.items()})
+    return _unstacked(
+        counts, {column: int(it.to_numpy().max()) + 1 for column, it in groups.items()}
+    )
 
 
 def _stacked(frame: Lazy, names: Sequence[str], beside: Any) -> Any:
