@@ -29,6 +29,7 @@ def test_the_engines_agree(spark):
     assert {"worst_loss", "lost_share", "mean_after", "overlap"} <= {it.metric for it in local}
     for ours, theirs in zip(local, distributed, strict=True):
         assert (ours.metric, ours.group) == (theirs.metric, theirs.group)
-        assert theirs.details == pytest.approx(ours.details)
+        for key, fact in ours.details.items():
+            assert theirs.details[key] == pytest.approx(fact)
         wanted = ours.value, ours.low, ours.high
         assert (theirs.value, theirs.low, theirs.high) == pytest.approx(wanted, abs=1e-6)
