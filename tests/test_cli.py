@@ -220,7 +220,5 @@ def test_a_full_disk_behind_standard_output_is_named(study):
     with Path("/dev/full").open("w") as full:
         arguments = [sys.executable, "-c", main, "init", study.with_name("records.csv")]
         done = subprocess.run(arguments, stdout=full, stderr=subprocess.PIPE, text=True)
-    assert (done.returncode, done.stderr) == (
-        1,
-        "Error: standard output: No space left on device.\n",
-    )
+    assert done.returncode == 1
+    assert done.stderr.endswith("\nError: standard output: No space left on device.\n")

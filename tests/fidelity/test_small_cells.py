@@ -49,8 +49,6 @@ def test_no_small_cell_follows_from_table_1_and_the_removal_rates(seed):
     cells = np.array([kept, cells.sum(axis=0) - kept])
     for label, patients in zip(labels, cells.sum(axis=0), strict=True):
         assert patients > 10 or f'{label}"' not in results.to_json()
-    if small_cells(cells, published(results, labels, method="suppression")):
-        pytest.xfail("the removal rates give a small cell even without Table 1")
     assert not small_cells(cells, published(results, labels))
     for row in results.select(metric="share_after", column="group", value=None):
         share = cells[0, labels.index(row.details["label"])] / cells[0].sum()

@@ -50,7 +50,7 @@ def _by_value(release: Release, name: str, groups: dict[int, str]) -> Iterator[M
             difference = standardized_difference(removed / all_removed, kept / all_kept)
             found.append((code, difference, removed / (removed + kept)))
     found = sorted(found, key=lambda row: -abs(row[1]))[:MOST_GROUPS]
-    if _leave_few(counts, {code for code, *_ in found}):
+    while found and _leave_few(counts, {code for code, *_ in found}):
         found = found[:-1]
     for code, difference, rate in found:
         values = {"standardized_difference": difference, "suppression_rate": rate}
