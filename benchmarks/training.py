@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.harness import COHORTVEIL, SHARED, markdown_table, run_process
 from benchmarks.one_hot import one_hot, standard_layout
 from cohortveil.data.load import load_cohort
-from cohortveil.data.schema import Column, Outcome, Source
+from cohortveil.data.schema import Column, Source
 from cohortveil.learn.features.design import Design, Examples
 from cohortveil.learn.fit import fit
 from cohortveil.learn.recipe import DescentRecipe
@@ -29,6 +29,7 @@ from cohortveil.learn.sgd.linear import LinearLearner
 from cohortveil.learn.sgd.network import NetworkLearner
 from cohortveil.learn.sgd.optimizer import Tuning
 from cohortveil.learn.sgd.plan import TrainingPlan, default_delta
+from cohortveil.outcomes.binary import Binary
 from cohortveil.privacy.noise import Randomness
 from cohortveil.results import load_results
 
@@ -54,7 +55,7 @@ def _cohort(study, data=None):
         for name, given in study["columns"].items()
     }
     source = Source.model_validate(study["data"], context=context)
-    return load_cohort(source, columns, Outcome(**study["outcome"]), data)
+    return load_cohort(source, columns, Binary(**study["outcome"]), data)
 
 
 def _diabetes(name, strategy):

@@ -12,12 +12,13 @@ from hypothesis import strategies as st
 
 import cohortveil
 from cohortveil.data.load import code_records, load_cohort
-from cohortveil.data.schema import Column, Outcome, Source
+from cohortveil.data.schema import Column, Source
 from cohortveil.errors import InputError, InputWarning
 from cohortveil.learn.export.model_file import write_model
 from cohortveil.learn.features.layout import Vocabulary
 from cohortveil.learn.fit import fit
 from cohortveil.learn.recipe import recipe_of
+from cohortveil.outcomes.binary import Binary
 
 pytestmark = pytest.mark.filterwarnings("ignore::cohortveil.errors.InputWarning")
 FIXTURES = Path(__file__).parent / "fixtures" / "format1"
@@ -65,7 +66,7 @@ def models(tmp_path_factory):
             encoding="cp1252", delimiter="~", date_order="dmy" if recipe.private else None
         )
         cohort = load_cohort(
-            source, columns, Outcome(column="died"), folder / "old.csv", private=recipe.private
+            source, columns, Binary(column="died"), folder / "old.csv", private=recipe.private
         )
         model = replace(fit(cohort, recipe, "patient", 0), seeded=False, spelling=source.spelling())
         with (folder / name).open("wb") as file:

@@ -6,24 +6,26 @@ from typing import TYPE_CHECKING, Any
 from cohortveil.errors import InputError
 
 if TYPE_CHECKING:
-    from cohortveil.api import audit, deidentify, demo, predict, risk, run, train
+    from cohortveil.api import audit, deidentify, demo, evaluate, predict, risk, run, train
     from cohortveil.data.demo import synthetic_records
     from cohortveil.draft.study_file import draft_study as init
     from cohortveil.jobs.budget import budget
-    from cohortveil.learn.estimator import PrivateClassifier
+    from cohortveil.learn.estimator import PrivateClassifier, PrivateRegressor, PrivateSurvival
     from cohortveil.learn.export.model_file import load_model
     from cohortveil.results import Results, load_results
     from cohortveil.study.file import load_study
 
 __all__ = [
-    "InputError", "PrivateClassifier", "Results", "audit", "budget", "deidentify", "demo", "init",
-    "load_model", "load_results", "load_study", "predict", "risk", "run", "synthetic_records",
-    "train",
+    "InputError", "PrivateClassifier", "PrivateRegressor", "PrivateSurvival", "Results", "audit",
+    "budget", "deidentify", "demo", "evaluate", "init", "load_model", "load_results", "load_study",
+    "predict", "risk", "run", "synthetic_records", "train",
 ]  # fmt: skip
 
 # Names load on first use, which keeps `cohortveil --help` quick.
 _HOMES = {
     "PrivateClassifier": "learn.estimator.PrivateClassifier",
+    "PrivateRegressor": "learn.estimator.PrivateRegressor",
+    "PrivateSurvival": "learn.estimator.PrivateSurvival",
     "Results": "results.Results",
     "budget": "jobs.budget.budget",
     "init": "draft.study_file.draft_study",

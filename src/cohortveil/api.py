@@ -22,7 +22,7 @@ from cohortveil.jobs.execution.cost import measure_costs
 from cohortveil.jobs.execution.provenance import provenance
 from cohortveil.jobs.execution.workers import Progress, Workers, unwatched
 from cohortveil.output import Writer, check_destination, check_room, publish
-from cohortveil.report.page import render_recipient
+from cohortveil.report.page import render_card, render_recipient
 from cohortveil.report.words.english import worded, worded_notes
 from cohortveil.results import Results
 from cohortveil.settings import Engine, TableFormat
@@ -183,6 +183,35 @@ def audit(
     return _carry_out("audit", work, load_study(study), data, out, pool, also_read=files)
 
 
+def evaluate(
+    study: StudyLike,
+    data: Any = None,
+    out: PathText | None = None,
+    *,
+    model: "Model | PathText",
+    by: str | Sequence[str] | None = None,
+    force: bool = False,
+    module: str | None = None,
+    progress: Progress = unwatched,
+) -> Results:
+    """A saved model's accuracy and calibration on the study's records, and in groups `by` columns.
+
+    `force` and `module` are as in `predict`.
+    """
+    from cohortveil.jobs.evaluate import evaluate_model
+    from cohortveil.learn.export.model_file import load_model
+
+    files = []
+    if isinstance(model, str | PathLike):
+        files, model = [Path(model)], load_model(Path(model), module)
+    names = [by] if isinstance(by, str) else by or []
+    work, pool = (
+        partial(evaluate_model, model=model, by=names, force=force),
+        Workers(progress=progress),
+    )
+    return _carry_out("evaluate", work, load_study(study), data, out, pool, also_read=files)
+
+
 def predict(
     model: "Model | PathText",
     data: Any,
@@ -238,7 +267,7 @@ def _carry_out(
     job = read_input(study, data, workers, engine, private)
     output = work(job)
     findings = worded(Findings.merged([output.findings, measure_costs(job.meter.costs)]))
-    pages = [_RECIPIENT_PAGE] if output.writers and output.table else []
+    pages = [_RECIPIENT_PAGE] if output.writers else []
     notes = (
         provenance(command, job)
         | worded_notes(dict(output.notes))
@@ -249,7 +278,10 @@ def _carry_out(
     )
     if folder is not None:
         report = {"results.json": _text(results.to_json()), "report.html": _text(results.to_html())}
-        handout = {name: _text(render_recipient(results.document)) for name in pages}
+        handout = {
+            name: _text((render_card if output.model else render_recipient)(results.document))
+            for name in pages
+        }
         _refuse_other_products(folder, command)  # one may have come while this job ran
         with _telling_of_changes([folder / name for name in (*_REPORT_FILES, *products)]):
             publish(folder, report | dict(output.writers) | handout, inputs, outdated=products)

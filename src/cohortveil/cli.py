@@ -64,6 +64,7 @@ def init(
     member: str | None = None,
     delimiter: Delimiter = None,
     release: list[str] | None = None,
+    time: str | None = None,
 ) -> None:
     """Print a draft study file for a person to review.
 
@@ -73,6 +74,7 @@ def init(
         positive: An outcome value that counts as positive. Repeat it for several.
         member: The file in a zip, or the sheet in a workbook.
         release: Columns to release though they are not recognized, separated by commas.
+        time: The column of follow-up times, if the outcome is an event that ends them.
     """
     _print_file(cohortveil.init(**locals()))
 
@@ -147,7 +149,7 @@ def predict(
     force: bool = False,
     module: Module = None,
 ) -> None:
-    """Print the risk of each raw record, in order, as CSV.
+    """Print the answer for each raw record, in order, as CSV.
 
     Args:
         model: A model file that train wrote.
@@ -162,6 +164,28 @@ def predict(
     from cohortveil.jobs.predict import as_csv
 
     _print_file(as_csv(table))
+
+
+@app.command(sort_key=6.5)
+def evaluate(
+    study: StudyFile,
+    /,
+    *,
+    model: Path,
+    by: list[str] | None = None,
+    data: Data = None,
+    out: Out = Path("out/evaluate"),
+    force: bool = False,
+    module: Module = None,
+) -> int:
+    """Measure a saved model's accuracy and calibration on other records.
+
+    Args:
+        model: A model file that train wrote.
+        by: A column whose groups are measured too. Repeat it for several.
+        force: Score records even if they seem to be coded differently from training.
+    """
+    return _report(cohortveil.evaluate, **locals())
 
 
 @app.command(sort_key=7)

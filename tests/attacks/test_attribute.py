@@ -9,7 +9,8 @@ from cohortveil.attacks.attribute.probe import probe_attribute
 from cohortveil.attacks.settings import AttackSettings
 from cohortveil.attacks.target import Scored, Target
 from cohortveil.data.load import load_cohort
-from cohortveil.data.schema import Column, Outcome, Source
+from cohortveil.data.schema import Column, Source
+from cohortveil.outcomes.binary import Binary
 from cohortveil.report.words.english import worded
 from cohortveil.stats.bootstrap import Resampler
 
@@ -39,7 +40,7 @@ def make_cohort(kind="balanced", records=12_000, role="sensitive", seed=0):
         "noise": Column(role="feature", type="number"),
         "secret": Column(role=role, type="number" if kind == "lab value" else "category"),
     }
-    return load_cohort(Source(patient="id"), columns, Outcome(column="y"), table)
+    return load_cohort(Source(patient="id"), columns, Binary(column="y"), table)
 
 
 def codes(cohort):

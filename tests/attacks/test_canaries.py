@@ -5,10 +5,11 @@ from scipy.special import expit
 
 from cohortveil.attacks.canaries import audit_canaries, epsilon_lower_bound
 from cohortveil.data.load import load_cohort
-from cohortveil.data.schema import Column, Outcome, Source
+from cohortveil.data.schema import Column, Source
 from cohortveil.jobs.assess.canaries import check_guarantee
 from cohortveil.learn.fit import fit
 from cohortveil.learn.sgd import linear
+from cohortveil.outcomes.binary import Binary
 from cohortveil.privacy.noise import Randomness
 from tests.learn.tables import recipe_with
 
@@ -45,7 +46,7 @@ def trained(unit="patient", **recipe):
     random = np.random.default_rng(0)
     table = pl.DataFrame({"lab": random.normal(size=2000), "y": random.integers(2, size=2000)})
     columns = {"lab": Column(role="feature", type="number")}
-    cohort = load_cohort(Source(), columns, Outcome(column="y"), table)
+    cohort = load_cohort(Source(), columns, Binary(column="y"), table)
     return fit(cohort, recipe_with(**recipe), unit, 0)
 
 

@@ -13,8 +13,9 @@ from cohortveil.attacks.settings import AttackSettings
 from cohortveil.attacks.target import Scored, Target
 from cohortveil.data.cohort import LABEL
 from cohortveil.data.load import load_cohort
-from cohortveil.data.schema import Column, Outcome, Source
+from cohortveil.data.schema import Column, Source
 from cohortveil.learn.fit import fit
+from cohortveil.outcomes.binary import Binary
 from cohortveil.report.words.english import worded
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.study.file import load_study
@@ -34,7 +35,7 @@ def make_cohort(records=8000):
     )
     types = {"ward": "category", "age": "age", "lab": "number"}
     columns = {name: Column(role="feature", type=kind) for name, kind in types.items()}
-    return load_cohort(Source(patient="id"), columns, Outcome(column="y"), table)
+    return load_cohort(Source(patient="id"), columns, Binary(column="y"), table)
 
 
 def linear(cohort):

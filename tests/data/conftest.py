@@ -3,7 +3,8 @@ import pytest
 
 from cohortveil.data.cohort import LABEL
 from cohortveil.data.load import load_cohort
-from cohortveil.data.schema import Column, Outcome, Source
+from cohortveil.data.schema import Column, Source
+from cohortveil.outcomes.binary import Binary
 
 
 def _column(settings):
@@ -19,7 +20,7 @@ def load():
     def load(data, columns, outcome=None, engine="polars", **source):
         columns = {name: _column(settings) for name, settings in columns.items()}
         outcome = {"column": outcome} if isinstance(outcome, str) else outcome
-        return load_cohort(Source(**source), columns, outcome and Outcome(**outcome), data, engine)
+        return load_cohort(Source(**source), columns, outcome and Binary(**outcome), data, engine)
 
     return load
 

@@ -7,12 +7,13 @@ import pytest
 from cohortveil.data.demo import synthetic_records
 from cohortveil.data.load import load_cohort
 from cohortveil.data.recognize.identifiers import refuse_identifiers
-from cohortveil.data.schema import Column, Outcome, Source
+from cohortveil.data.schema import Column, Source
 from cohortveil.deid.applying import apply_strategy
 from cohortveil.deid.strategy import Strategy
 from cohortveil.draft.profiles import SURE_MARKERS
 from cohortveil.draft.study_file import draft_study
 from cohortveil.errors import InputError
+from cohortveil.outcomes.binary import Binary
 
 pytestmark = pytest.mark.filterwarnings("ignore::cohortveil.errors.InputWarning")
 
@@ -25,7 +26,7 @@ def drafted(data, *outcome, **options):
     study = tomllib.loads(text)
     columns = {name: Column(**settings) for name, settings in study["columns"].items()}
     assert not any(column.range or column.values for column in columns.values())
-    chosen = Outcome(**study["outcome"]) if outcome else None
+    chosen = Binary(**study["outcome"]) if outcome else None
     cohort = load_cohort(Source(**study["data"]), columns, chosen, data)
     for settings in study["strategies"].values():
         refuse_identifiers(apply_strategy(cohort, Strategy(**settings), "patient").released)

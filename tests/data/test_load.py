@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from cohortveil.data.cohort import PATIENT
 from cohortveil.data.inputs import fingerprint, input_files
 from cohortveil.data.load import code_records, load_cohort, read_table
-from cohortveil.data.schema import Column, Outcome, Source
+from cohortveil.data.schema import Column, Source
 from cohortveil.errors import InputError
+from cohortveil.outcomes.binary import Binary
 
 SEX = {"sex": "category"}
 
@@ -26,7 +27,7 @@ def test_class_counts_equal_the_reference(shared, name):
         key: Column.model_validate(one, context=beside) for key, one in study["columns"].items()
     }
     source = Source.model_validate(study["data"], context=beside)
-    cohort = load_cohort(source, columns, Outcome(**study["outcome"]))
+    cohort = load_cohort(source, columns, Binary(**study["outcome"]))
     assert (len(cohort), cohort.patient_count) == (101_766, 71_518)
     reference = json.loads((shared / "reference" / "diabetes130-classes.json").read_text())[name]
     size = pl.len() if "paper" in name else pl.col(PATIENT).n_unique()
@@ -114,7 +115,7 @@ def test_blank_ids_and_outcomes_are_settled_by_settings(load):
         table, SEX, {"column": "y", "blank": "negative"}, patient="id", blank_patient="separate"
     )
     assert (len(kept), kept.patient_count, kept.labels.sum()) == (5, 4, 1)
-    source, outcome = Source(patient="id", blank_patient="drop"), Outcome(column="y", blank="drop")
+    source, outcome = Source(patient="id", blank_patient="drop"), Binary(column="y", blank="drop")
     dropped = load_cohort(source, {"sex": Column(role="quasi")}, outcome, table)
     assert (len(dropped), dropped.patient_count, dropped.dropped_records) == (2, 2, 3)
     assert read_table(source, ["SEX"], table, outcome).to_dict(as_series=False) == {
@@ -226,6 +227,6 @@ def test_inputs_and_their_fingerprint(saved):
     assert input_files(Source(path="other.csv"), nested, data) == (data, wards)
     assert fingerprint(Source(path=data), plain) == hashlib.sha256(data.read_bytes()).hexdigest()
     frames = [pl.DataFrame({"sex": [sex], "y": [y]}) for sex, y in ("F1", "F1", "M1", "F0")]
-    hashes = [fingerprint(Source(), plain, frame, Outcome(column="y")) for frame in frames]
+    hashes = [fingerprint(Source(), plain, frame, Binary(column="y")) for frame in frames]
     assert hashes[0] == hashes[1]
     assert len({*hashes, fingerprint(Source(path=data), nested)}) == 4

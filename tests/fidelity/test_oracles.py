@@ -6,9 +6,10 @@ import pytest
 import statsmodels.api as sm
 
 from cohortveil.data.load import load_cohort
-from cohortveil.data.schema import Column, Outcome, Source
+from cohortveil.data.schema import Column, Source
 from cohortveil.fidelity.measure import measure_fidelity
 from cohortveil.fidelity.regression import records
+from cohortveil.outcomes.binary import Binary
 from cohortveil.results import Results
 from tests.fidelity.conftest import COLUMNS, UNUSUAL, cohort, isolating, one, released
 
@@ -106,8 +107,8 @@ def test_a_table_of_other_rows_without_ids_is_compared_too():
     source, other = cohort(most_records=3), cohort(2_000, seed=1)
     other = other.filter((pl.col("race") != "Asian") | (pl.col("sodium") < 135))
     columns = {name: Column(**it) for name, it in COLUMNS.items()}
-    before = load_cohort(Source(patient="patient"), columns, Outcome(column="died"), source)
-    after = load_cohort(Source(), columns, Outcome(column="died"), other.drop("patient"))
+    before = load_cohort(Source(patient="patient"), columns, Binary(column="died"), source)
+    after = load_cohort(Source(), columns, Binary(column="died"), other.drop("patient"))
     results = Results({}, (), measure_fidelity(before, after, "patient").measures)
     expected = statsmodels_intervals(other, results)
     assert our_intervals(results, "after") == pytest.approx(expected, abs=1e-5)

@@ -7,15 +7,16 @@ import polars as pl
 import pytest
 
 from cohortveil.data.load import load_cohort
-from cohortveil.data.schema import Column, Outcome, Source
+from cohortveil.data.schema import Column, Source
 from cohortveil.fidelity.measure import Pairing, measure_fidelity
+from cohortveil.outcomes.binary import Binary
 from tests.fidelity.conftest import COLUMNS, UNUSUAL, cohort, isolating
 
 
 def figures(data):
     """Without the rest of `deidentify`, which takes Spark many seconds."""
     columns = {name: Column(**it) for name, it in COLUMNS.items()}
-    source = load_cohort(Source(patient="patient"), columns, Outcome(column="died"), data)
+    source = load_cohort(Source(patient="patient"), columns, Binary(column="died"), data)
     before = replace(source, frame=source.frame.with_columns(kept=nw.col("town") == 0))
     recoded = source.generalized({"age": 20})
     after = replace(recoded, frame=recoded.frame.filter(nw.col("town") == 0))

@@ -4,9 +4,10 @@ import numpy as np
 import polars as pl
 
 from cohortveil.data.load import load_cohort
-from cohortveil.data.schema import Column, Outcome, Source
+from cohortveil.data.schema import Column, Source
 from cohortveil.learn.recipe import recipe_of
 from cohortveil.learn.sgd.plan import plan_training
+from cohortveil.outcomes.binary import Binary
 from cohortveil.privacy.noise import Randomness
 
 COLUMNS = {
@@ -41,7 +42,7 @@ def cohort_of(table, **overrides):
     columns = {
         name: Column(role="feature", **given) for name, given in (COLUMNS | overrides).items()
     }
-    return load_cohort(Source(patient="patient"), columns, Outcome(column="died"), table)
+    return load_cohort(Source(patient="patient"), columns, Binary(column="died"), table)
 
 
 def recipe_with(**settings):

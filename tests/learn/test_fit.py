@@ -10,13 +10,14 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.one_hot import one_hot, standard_layout
 from cohortveil.data.load import load_cohort
-from cohortveil.data.schema import Column, Outcome, Source
+from cohortveil.data.schema import Column, Source
 from cohortveil.errors import InputError
 from cohortveil.learn.export.model_file import describe
 from cohortveil.learn.families.boosting import from_scikit_learn, from_xgboost
 from cohortveil.learn.features.layout import MatrixLayout
 from cohortveil.learn.fit import fit
 from cohortveil.learn.sgd.linear import LinearLearner
+from cohortveil.outcomes.binary import Binary
 from cohortveil.privacy.histograms import NoisyHistograms
 from cohortveil.privacy.noise import Randomness
 from tests.learn.tables import cohort_of, planned, recipe_with, records
@@ -64,7 +65,7 @@ def test_the_private_default_on_real_stays(shared):
     cohort = load_cohort(
         Source.model_validate(study["data"], context=context),
         {name: Column.model_validate(at, context=context) for name, at in study["columns"].items()},
-        Outcome(**study["outcome"]),
+        Binary(**study["outcome"]),
     ).generalized(study["strategies"]["baseline"]["generalize"])
     members = (np.random.default_rng(11).random(cohort.patient_count) < 0.5)[cohort.patients]
     training, testing = cohort.take(members), cohort.take(~members)

@@ -67,6 +67,14 @@ def load_cohort(
     )
 
 
+def read_cells(
+    source: Source, names: Collection[str], data: Any, outcome: OutcomeReader | None
+) -> pl.DataFrame:
+    """Columns with their cells untouched, and the rows of the study's cohort."""
+    extract, _ = _records(_open(source, names, data, outcome), source, outcome)
+    return fetched(extract.frame)[list(dict.fromkeys(names))]
+
+
 def read_table(
     source: Source,
     names: Collection[str] | None = None,

@@ -16,6 +16,7 @@ from cohortveil.deid.classes import KEPT, ORIGIN, Sizes, classified, kept_record
 from cohortveil.deid.criteria.disclosure import Secret
 from cohortveil.deid.criteria.requirement import Requirement
 from cohortveil.deid.loss import Scores, column_weights, discernibility, entropy_loss, loss
+from cohortveil.deid.old_ages import splits_the_oldest
 from cohortveil.deid.recode.recoder import RareValues, Recoded, Recoder, Step, size_of
 from cohortveil.deid.strategy import Strategy
 
@@ -144,6 +145,21 @@ class Release:
     def hides_all(self) -> bool:
         quasi = self.cohort.named("quasi")
         return bool(quasi) and all(self.cohort.fields[name].blanks.all() for name in quasi)
+
+    @cached_property
+    def old_ages(self) -> list[str]:
+        """The columns that restate an age, and still tell ages over 89 apart."""
+        source, steps = self.plan.source, self.recoded.steps
+        return [
+            name
+            for name, of in self.plan.restating.items()
+            if any(
+                splits_the_oldest(
+                    source, age, name, steps[name][0].codes if name in steps else None
+                )
+                for age in of
+            )
+        ]
 
     @property
     def optimal(self) -> bool | None:

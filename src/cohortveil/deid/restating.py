@@ -20,12 +20,15 @@ import polars as pl
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.data.cohort import DRAW, Cohort
 from cohortveil.data.engine import figures
+from cohortveil.deid.old_ages import marks_the_oldest
+from cohortveil.findings import SMALLEST_NAMED_GROUP
 
 SAMPLED_RECORDS, RARE_RECORDS = 10_000, 200
 MOST_LEFT = 0.25
 """The share of random pairs' differences that neighbours may keep: a correlation near 0.97."""
 MOST_LEFT_BY_SPAN = 0.4
 """Days between dates miss a length of stay by up to a day, since the dates have lost their hour."""
+OFTEN_EQUAL = 0.3
 _CHANCE = 3.0
 """Among n differences, luck removes less than a share of this over the root of n."""
 _YEAR = 365.25
@@ -89,8 +92,33 @@ def _search(sample: Cohort) -> Iterator[Restatement]:
             yield Restatement(other, quasi)
     for other in others:
         predicted = _below(known.left_by(_views(sample, other, False)[0]))
+        predicted += [name for name in quasi if marks_the_oldest(sample, name, other)]
         yield from (Restatement(other, (name,), follows=False) for name in predicted)
+        yield from (Restatement(other, (it,)) for it in quasi if _often_equal(sample, it, other))
     yield from _by_spans(sample, _Targets(patients, [*known.views, *rest.views]))
+
+
+def _often_equal(sample: Cohort, name: str, other: str) -> bool:
+    """A second copy that is often blank or wrong still shows the value where it is right."""
+    first, second = sample.fields[name], sample.fields[other]
+    places = (
+        second.keys.replace_strict(
+            first.keys.drop_nulls(),
+            first.keys.is_not_null().arg_true(),
+            default=-1,
+            return_dtype=pl.Int64,
+        )
+        if first.keys.is_unique().all()
+        else None
+    )
+    if places is None or (places < 0).all():
+        return False
+    own, copied = sample.codes(name), places.to_numpy()[sample.codes(other)]
+    equal = (own == copied) & ~first.blanks[own]
+    shares = np.bincount(own, minlength=len(first.values)) / len(own)
+    by_chance = (shares * ~first.blanks)[copied[copied >= 0]].sum() / len(own)
+    is_many = len(np.unique(sample.patients[equal])) >= SMALLEST_NAMED_GROUP
+    return bool(is_many and equal.mean() >= max(OFTEN_EQUAL, 4 * by_chance))
 
 
 def _by_spans(sample: Cohort, targets: "_Targets") -> Iterator[Restatement]:
@@ -101,7 +129,7 @@ def _by_spans(sample: Cohort, targets: "_Targets") -> Iterator[Restatement]:
     for first, second in combinations(days, 2):
         left = targets.left_by(days[first] - days[second])
         for third in _below(left, MOST_LEFT_BY_SPAN):
-            if 2 * left[third] > min(alone[first][third], alone[second][third]):
+            if 2 * left[third] >= min(alone[first][third], alone[second][third]):
                 continue  # one of the two explains it without the other
             of = tuple(name for name in (first, second, third) if name in quasi)
             others = [name for name in (first, second, third) if name not in quasi]

@@ -7,20 +7,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import narwhals as nw
 import polars as pl
 
+from cohortveil.data.cohort import LABEL
 from cohortveil.data.engine import fetched
 from cohortveil.data.parse import dates
 from cohortveil.data.read.extract import Extract, as_path, open_extract
 from cohortveil.data.read.table import LINE, not_values
 from cohortveil.data.recognize.identifiers import unmistakable_kind
-from cohortveil.data.recognize.topics import WORDS
-from cohortveil.data.records import outcome_labels
-from cohortveil.data.schema import Column, Outcome, source_of
-from cohortveil.data.spelling import among, header_key
+from cohortveil.data.records import with_labels
+from cohortveil.data.schema import Column, Source, source_of
+from cohortveil.data.spelling import header_key
 from cohortveil.draft import writing
 from cohortveil.draft.conventions import with_conventions
 from cohortveil.draft.giveaways import giveaways
+from cohortveil.draft.outcome import drafted_outcome
 from cohortveil.draft.patients import patient_column
 from cohortveil.draft.profiles import SURE_MARKERS, Profile
 from cohortveil.draft.proposals import Proposal, propose
@@ -28,6 +30,7 @@ from cohortveil.draft.redundancy import without_redundant
 from cohortveil.draft.releasing import release_notes, with_release
 from cohortveil.draft.table import Table
 from cohortveil.errors import InputError, InputWarning
+from cohortveil.outcomes.task import Task
 
 _INTRODUCTION = """\
 # A draft by `cohortveil init`. Roles and types are guesses from names and the shape of values:
@@ -49,6 +52,7 @@ def draft_study(
     member: str | None = None,
     delimiter: str | None = None,
     release: str | Sequence[str] | None = None,
+    time: str | None = None,
 ) -> str:
     """The text of a study file for a path or a frame. With an outcome, it is ready for `run`.
 
@@ -56,6 +60,8 @@ def draft_study(
     """
     if positive and outcome is None:
         raise InputError("--positive needs --outcome, the column that holds the value.")
+    if time and outcome is None:
+        raise InputError("--time needs --outcome, the column that says how follow-up ended.")
     source = source_of(encoding=encoding, member=member, delimiter=delimiter)
     extract = open_extract(source, None, data)
     cells, origin = fetched(extract.frame).drop(LINE, strict=False), extract.origins[LINE].table
@@ -64,8 +70,11 @@ def draft_study(
     whole = Table(cells)
     _refuse_a_record_as_header({name: it.text for name, it in whole.profiles.items()}, origin)
     outcome = outcome and _spelled(outcome, extract, cells.columns)
+    time = time and _spelled(time, extract, cells.columns)
+    if time and time == outcome:
+        raise InputError("--time is the time of follow-up, and --outcome says how it ended.")
     asked = [_spelled(it, extract, cells.columns) for it in _names(release, cells.columns)]
-    others = {name: one for name, one in whole.profiles.items() if name != outcome}
+    others = {name: one for name, one in whole.profiles.items() if name not in (outcome, time)}
     patient = patient_column(others, whole)
     table = whole.by_patient(patient)
     profiles = table.profiles
@@ -76,9 +85,14 @@ def draft_study(
     proposals, conventions = with_conventions(
         without_redundant(proposals, table, patient), profiles
     )
-    chosen = _outcome(whole.profiles[outcome], profiles[outcome], positive) if outcome else None
-    if chosen:
-        proposals = _without_giveaways(proposals, table, whole.profiles[chosen.column], chosen)
+    chosen = None
+    if outcome:
+        followed = profiles[time] if time else None
+        chosen = drafted_outcome(whole.profiles[outcome], profiles[outcome], positive, followed)
+        reading = source_of(missing=SURE_MARKERS, decimal=conventions.get("decimal"))
+        proposals = _without_giveaways(
+            proposals, table, _labels(extract, reading, chosen)[table.rows], outcome
+        )
     days = {
         name: _days(profiles[name], table)
         for name, one in proposals.items()
@@ -160,27 +174,19 @@ def _spelled(name: str, extract: Extract, columns: Sequence[str]) -> str:
     raise not_values(name, extract.origins[LINE].table)
 
 
-def _outcome(whole: Profile, common: Profile, positive: Sequence[str] | None) -> Outcome:
-    name = whole.name
-    if not positive:
-        pairs = (
-            it for it in WORDS["cells"]["yes_and_no"] if not common.many(~among(common.text, it))
-        )
-        if not (common.filled and (pair := next(pairs, None))):
-            raise InputError(
-                f"Say with --positive which value of '{name}' is the positive outcome."
-            )
-        positive = [pair[0]]
-        if not among(whole.text, pair).all():
-            note = f"A few cells of '{name}' are neither {' nor '.join(pair)}. Check `positive`."
-            warnings.warn(note, InputWarning, stacklevel=3)
-    return Outcome(column=name, positive=positive, blank="drop")
+def _labels(extract: Extract, source: Source, outcome: Task) -> pl.Series:
+    """For each row of the extract, or null where it has no outcome."""
+    cells = fetched(extract.frame).with_row_index("__row")
+    labelled, _ = with_labels(replace(extract, frame=nw.from_native(cells)), source, outcome)
+    found = fetched(labelled.frame)
+    return pl.repeat(None, cells.height, dtype=pl.Boolean, eager=True).scatter(
+        found["__row"], found[LABEL]
+    )
 
 
 def _without_giveaways(
-    proposals: Mapping[str, Proposal], table: Table, values: Profile, outcome: Outcome
+    proposals: Mapping[str, Proposal], table: Table, labels: pl.Series, outcome: str
 ) -> dict[str, Proposal]:
-    labels = values.of_keys(table.every_key(outcome.column), outcome_labels(values.text, outcome))
     # A patient speaks once for each outcome, however many records they have.
     pairs = pl.DataFrame({"patient": table.patients, "label": labels})
     firsts = pairs.select(pl.struct(pl.all()).is_first_distinct()).to_series()
@@ -196,7 +202,7 @@ def _without_giveaways(
     inputs = ((table.profiles[name], it.type, table[name][rows]) for name, it in columns.items())
     return dict(proposals) | {
         name: replace(proposals[name], note=why) if name in staying else Proposal(None, why)
-        for name, why in giveaways(inputs, labels[rows], outcome.column).items()
+        for name, why in giveaways(inputs, labels[rows], outcome).items()
     }
 
 

@@ -9,7 +9,7 @@ import polars as pl
 from cohortveil.arrays import IntArray
 from cohortveil.data.engine import Lookup
 from cohortveil.data.engine.polars import looked_up
-from cohortveil.data.spelling import are_typed, keys_of, present_text
+from cohortveil.data.spelling import are_typed, present_text
 from cohortveil.draft.profiles import SURE_MARKERS, Profile
 from cohortveil.findings import SMALLEST_NAMED_GROUP
 
@@ -20,7 +20,11 @@ class Table(Mapping[str, pl.Series]):
     Once `patients` are known, a column's rare values are missing if few patients have any.
     """
 
-    def __init__(self, cells: pl.DataFrame, patients: IntArray | None = None) -> None:
+    def __init__(
+        self, cells: pl.DataFrame, patients: IntArray | None = None, rows: IntArray | None = None
+    ) -> None:
+        self.rows = np.arange(cells.height) if rows is None else rows
+        """Where its records stand in the extract."""
         self.cells, self._knows_patients = cells, patients is not None
         self.patients = np.arange(cells.height) if patients is None else patients
         sizes = np.bincount(self.patients)
@@ -42,7 +46,11 @@ class Table(Mapping[str, pl.Series]):
         most = sizes.top_k(SMALLEST_NAMED_GROUP).min()
         is_kept = pl.col("id").is_not_null() & (pl.int_range(pl.len()).over("id") < most)
         kept = ids.select(is_kept).to_series()
-        return Table(self.cells.filter(kept), ids["id"].filter(kept).to_numpy().astype(np.int64))
+        return Table(
+            self.cells.filter(kept),
+            ids["id"].filter(kept).to_numpy().astype(np.int64),
+            np.flatnonzero(kept),
+        )
 
     def many(self, rows: pl.Series) -> bool:
         """Whether these records are those of many patients."""
@@ -98,10 +106,6 @@ class Table(Mapping[str, pl.Series]):
         if total < self._fewest or total > self.most_records_of_few:
             return total >= self._fewest
         return self.many(self._spread(name, marked))
-
-    def every_key(self, name: str) -> pl.Series:
-        """With the rare values too."""
-        return self._spread(name, keys_of(present_text(self._distinct[name], SURE_MARKERS)))
 
     def __getitem__(self, name: str) -> pl.Series:
         return self._spread(name, self._keys(name)).alias(name)

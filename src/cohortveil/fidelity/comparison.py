@@ -15,6 +15,7 @@ from cohortveil.fidelity.alignment import Aligned, aligned, as_categories, by_cl
 from cohortveil.fidelity.outcome import CLASSES, Classes, classes_of
 from cohortveil.fidelity.sides import DIGITS, Both, Side
 from cohortveil.fidelity.small_cells import FEW, Cells
+from cohortveil.outcomes.task import task_of
 from cohortveil.settings import Unit
 
 
@@ -64,6 +65,7 @@ class Comparison:
             weights = Both(sides.before.weights[name], sides.after.weights[name])
             if name == before.outcome:
                 classes = classes_of(before, name)
+            if classes and name == before.outcome and task_of(before).is_two_sided:
                 values = as_categories(fields, weights.after, pairing is not None)
                 columns[name] = by_class(values, classes.by_code, CLASSES)
             else:

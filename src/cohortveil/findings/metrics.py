@@ -26,7 +26,8 @@ _METRICS: dict[str, dict[Format, str]] = {
         "count": "count_before count_after +compared_terms",
         "percent": """share_before share_after -lost_share +overlap +mean_overlap +worst_overlap
             -worst_loss -further_loss""",
-        "brief": "mean_before mean_after sd_before sd_after odds_ratio_before odds_ratio_after",
+        "brief": """mean_before mean_after sd_before sd_after odds_ratio_before odds_ratio_after
+            hazard_ratio_before hazard_ratio_after difference_before difference_after""",
         "signed": "standardized_difference",
     },
     "disclosure": {"count": "-disclosed_patients -disclosing_classes"},

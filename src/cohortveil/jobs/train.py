@@ -26,6 +26,8 @@ from cohortveil.jobs.deciding.model_remedies import private_model, with_model_re
 from cohortveil.jobs.deciding.products import ModelProduct
 from cohortveil.jobs.execution.context import JobInput, JobOutput
 from cohortveil.jobs.execution.cost import Meter
+from cohortveil.learn.card import model_card
+from cohortveil.learn.explanation import explained
 from cohortveil.learn.export.model_file import write_model
 from cohortveil.learn.export.onnx_file import check_exportable, write_onnx
 from cohortveil.learn.families.descent import guarantee_of
@@ -96,7 +98,7 @@ def train_model(
     writers: dict[str, Writer] = {"model.safetensors": partial(write_model, fitted)}
     if onnx:
         writers["model.onnx"] = partial(write_onnx, fitted)
-    return JobOutput(findings, notes, writers, model=fitted)
+    return JobOutput(findings, notes | {"card": model_card(fitted)}, writers, model=fitted)
 
 
 def refit(recipe: Recipe, unit: Unit, cohort: Cohort, seed: int) -> Predict:
@@ -121,7 +123,7 @@ def _fit_and_audit(
     progress("Training", 0, 1)
     with meter.stage("training"):
         model = fit(training, recipe, unit, None, plan)
-    model = replace(model, spelling=study.data.spelling())
+    model = replace(explained(model, training), spelling=study.data.spelling())
     progress("Training", 1, 1)
     scored, record = (
         Scored(members, model.predict(cohort)),

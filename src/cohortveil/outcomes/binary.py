@@ -17,6 +17,7 @@ from cohortveil.errors import InputError
 from cohortveil.findings import Measure
 from cohortveil.outcomes.head import Effect, Graph, Head, Start, TreeTargets
 from cohortveil.outcomes.losses import LOGISTIC, as_targets
+from cohortveil.outcomes.regression import Regression, logistic, shown_labels
 from cohortveil.outcomes.task import HeldBack, Survey, Task, Truth, are_probabilities
 from cohortveil.stats.estimate import Estimate, mean_over_runs
 from cohortveil.stats.predictions import Predictions, auroc_and_brier, calibration_measures
@@ -123,6 +124,9 @@ class Binary(Task):
                 "of which [outcome] positive names some but not all."
             )
         return is_positive
+
+    def regressions(self, source: Truth) -> list[Regression]:
+        return [Regression("odds_ratio", logistic, shown_labels)]
 
     def brief(self, runs: Sequence[HeldBack]) -> dict[str, Estimate]:
         return auroc_and_brier(_predictions(runs))

@@ -1,6 +1,7 @@
 """An outcome that is one of several classes."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -9,16 +10,18 @@ from pydantic import Field, PrivateAttr, model_validator
 from scipy.special import softmax
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
+from cohortveil.data.cohort import Cohort
 from cohortveil.data.parse.values import in_natural_order
 from cohortveil.data.records import Labels, OutcomeCells
 from cohortveil.data.schema import Column, Texts
-from cohortveil.data.spelling import keys_of
+from cohortveil.data.spelling import among, keys_of
 from cohortveil.errors import InputError
 from cohortveil.findings import SMALLEST_NAMED_GROUP, Measure
 from cohortveil.outcomes.head import Effect, Graph, Head, Start, TreeTargets
 from cohortveil.outcomes.losses import SOFTMAX, as_targets
+from cohortveil.outcomes.regression import Regression, logistic
 from cohortveil.outcomes.task import HeldBack, Survey, Task, Truth, are_probabilities
-from cohortveil.privacy.contributions import ContributionBound
+from cohortveil.privacy.contributions import ContributionBound, Tally
 from cohortveil.stats.estimate import Estimate, mean_over_runs
 from cohortveil.stats.groups import patients_in
 from cohortveil.stats.predictions import Predictions, auroc_and_brier, calibration_measures
@@ -167,7 +170,7 @@ class Classes(Task):
 
     def _named(self, counts: IntArray, survey: Survey) -> dict[str, float]:
         # In an order that no other class can change.
-        tally = {
+        tally: Tally = {
             name: float(count)
             for name, count in sorted(zip(self.names, counts, strict=True))
             if count
@@ -234,6 +237,20 @@ class Classes(Task):
         if places.min() < 0:
             raise InputError("The model lacks one of the outcome's classes.")
         return places if classes is None else classes[places]
+
+    def regressions(self, source: Truth) -> list[Regression]:
+        """Each of the commonest classes against the rest."""
+
+        def response(name: str, cohort: Cohort) -> FloatArray:
+            field = cohort.fields[self.column]
+            is_shown = among(field.values, self.names).to_numpy()
+            labels = np.where(is_shown, among(field.values, [name]), np.nan)
+            return labels[cohort.codes(self.column), None]
+
+        shares = self.constant(source)
+        common = (it for it in np.argsort(-shares, kind="stable")[:5] if shares[it] >= 0.02)
+        names = [self.names[it] for it in sorted(common)]
+        return [Regression("odds_ratio", logistic, partial(response, it), it) for it in names]
 
     def _each_class(self, runs: Sequence[HeldBack]) -> dict[str, list[Predictions]]:
         """One class against the rest, for those that enough patients have."""

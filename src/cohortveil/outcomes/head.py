@@ -90,7 +90,8 @@ class Head(Settings):
     @abstractmethod
     def tree_targets(self, truth: "Truth") -> TreeTargets: ...
 
-    def after_trees(self, logits: Callable[[], FloatArray], truth: "Truth") -> Self:
+    def rebased(self, logits: Callable[[], FloatArray], truth: "Truth") -> Self:
+        """With whatever a plain model can fit exactly, once its logits are known."""
         return self
 
     def answers(self, logits: FloatArray) -> FloatArray:

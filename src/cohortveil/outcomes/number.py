@@ -8,12 +8,14 @@ from pydantic import PositiveFloat, PrivateAttr, model_validator
 from scipy.special import expit
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
+from cohortveil.data.cohort import Cohort
 from cohortveil.data.records import Labels, OutcomeCells
 from cohortveil.data.schema import Column
 from cohortveil.errors import InputError
 from cohortveil.findings import SMALLEST_NAMED_GROUP, Measure
 from cohortveil.outcomes.head import Effect, Graph, Head, Start, TreeTargets
 from cohortveil.outcomes.losses import SQUARED, SQUARED_CURVATURE, as_targets
+from cohortveil.outcomes.regression import Regression, least_squares, shown_numbers
 from cohortveil.outcomes.task import HeldBack, Survey, Task, Truth
 from cohortveil.stats.estimate import Estimate, mean_over_runs
 from cohortveil.stats.predictions import tenths
@@ -110,6 +112,7 @@ class Number(Task):
         return Labels(read, numbers > read._quartiles[2], numbers)
 
     def head(self, truth: Truth, survey: Survey) -> tuple[Head, Start]:
+        counts: Any
         points, counts = np.unique(
             truth.values.clip(*(self.range or (None, None))), return_counts=True
         )
@@ -118,7 +121,7 @@ class Number(Task):
             found = survey.histograms.distribution(points, counts, weights)
             points, counts = found.points, found.counts
         if not len(points):  # too few patients to tell
-            points, counts = np.linspace(*(self.range or (-1, 1)), 9), np.ones(9)
+            points, counts = np.interp(range(9), (0, 8), self.range or (-1, 1)), np.ones(9)
         mean, deviation = _moments(points, counts)
         lowest, highest = self.range or (0.0 if points.min() >= 0 else None, None)
         head = NumberHead(
@@ -162,6 +165,14 @@ class Number(Task):
 
     def training_values(self, truth: Truth, classes: Any = None) -> Any:
         return truth.values
+
+    def regressions(self, source: Truth) -> list[Regression]:
+        def response(cohort: Cohort) -> FloatArray:
+            return (
+                shown_numbers(cohort, self.column)[:, None] - self._quartiles[1]
+            ) / self._deviation
+
+        return [Regression("difference", least_squares, response, unit=self._deviation)]
 
     def brief(self, runs: Sequence[HeldBack]) -> dict[str, Estimate]:
         def r2(run: HeldBack) -> Estimate:

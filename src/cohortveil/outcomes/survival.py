@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, model_validator
 
 from cohortveil.arrays import FloatArray, IntArray
+from cohortveil.data.cohort import Cohort
 from cohortveil.data.records import Labels, OutcomeCells
 from cohortveil.data.schema import Column, Name, Texts
 from cohortveil.data.spelling import header_key
@@ -19,6 +20,7 @@ from cohortveil.findings import SMALLEST_NAMED_GROUP, Measure
 from cohortveil.outcomes.binary import positives
 from cohortveil.outcomes.head import Effect, Errors, Graph, Head, Start, TreeTargets
 from cohortveil.outcomes.losses import HAZARD, LARGEST_LOG_HAZARD, as_targets, derivatives
+from cohortveil.outcomes.regression import Regression, poisson, shown_numbers
 from cohortveil.outcomes.task import HeldBack, Survey, Task, Truth, are_probabilities
 from cohortveil.stats.censoring import concordance, known_by
 from cohortveil.stats.estimate import Estimate, mean_over_runs
@@ -88,10 +90,13 @@ class SurvivalHead(Head):
         exposures = survived + last / 2
         return TreeTargets("poisson", (last > 0) / np.maximum(exposures, 1e-12), exposures)
 
-    def after_trees(self, logits: Callable[[], FloatArray], truth: Truth) -> Self:
+    def rebased(self, logits: Callable[[], FloatArray], truth: Truth) -> Self:
         """Breslow's baseline, with which each period gets as many events as it had."""
         periods, seen, events = _periods(self.edges, truth)
-        ratios, hazards = self._ratios(logits()[:, 0]), np.array(self.hazards)
+        ratios, hazards = (
+            self._ratios(self.slope * logits()[:, 0] + self.intercepts[0]),
+            np.array(self.hazards),
+        )
         for period in np.unique(periods[events]):
             at_risk = (periods > period) + (periods == period) * np.where(events, 1, seen)
             had = (events & (periods == period)).sum()
@@ -141,7 +146,7 @@ class SurvivalHead(Head):
         own_lateness = lateness[_periods(self.edges, truth)[0], None]
 
         def errors(logits: FloatArray, trend: FloatArray) -> FloatArray:
-            hazards = self.hazards * np.exp(trend * lateness)
+            hazards = np.array(self.hazards) * np.exp(trend * lateness)
             targets, ratios = under(hazards), self._ratios(logits)
             by_logit = derivatives(self.loss, logits, targets)
             by_event = by_logit - ratios * targets[:, :1]
@@ -151,7 +156,7 @@ class SurvivalHead(Head):
         return errors
 
     def calibrated(self, slope: float, intercepts: FloatArray, own: FloatArray) -> Self:
-        hazards = tuple((self.hazards * np.exp(own * self._lateness)).tolist())
+        hazards = tuple((np.array(self.hazards) * np.exp(own * self._lateness)).tolist())
         return super().calibrated(slope, intercepts, own).model_copy(update={"hazards": hazards})
 
 
@@ -193,8 +198,8 @@ class Survival(Task):
             )
         if not (times >= self.horizons[-1]).any():
             raise InputError(
-                f"The horizon {_name(self.horizons[-1])} lies past all follow-up, so no risk can be "
-                f"learned or checked there. Give `horizons` in the unit of '{self.time}'."
+                f"The horizon {_name(self.horizons[-1])} lies past all follow-up, so no risk can "
+                f"be learned or checked there. Give `horizons` in the unit of '{self.time}'."
             )
         return Labels(self, events, times, self.time)
 
@@ -261,6 +266,22 @@ class Survival(Task):
         reached = reached.clip(0, [*[1] * (len(times) - 1), np.inf])
         hazards = np.diff(-np.log1p(-answers.clip(0, _SURE)), prepend=0).clip(0)
         return np.asarray(-np.expm1(-hazards @ reached.T))
+
+    def training_values(self, truth: Truth, classes: Any = None) -> Any:
+        return np.array([*zip(truth.labels, truth.values, strict=True)], "?,f8")
+
+    def regressions(self, source: Truth) -> list[Regression]:
+        """Poisson regression on the source's cumulative hazard, which comes close to Cox's."""
+        times, places = np.unique(source.values, return_inverse=True)
+        at_risk = np.bincount(places)[::-1].cumsum()[::-1]
+        hazards = (np.bincount(places, source.labels) / at_risk).cumsum()
+
+        def response(cohort: Cohort) -> FloatArray:
+            shown = shown_numbers(cohort, self.time) if self.time in cohort.fields else np.nan
+            exposures = np.maximum(np.interp(shown, times, hazards), 1 / len(source))
+            return np.column_stack(np.broadcast_arrays(1.0 * cohort.labels, exposures))
+
+        return [Regression("hazard_ratio", poisson, response)]
 
     def _by(self, horizon: float, runs: Sequence[HeldBack]) -> list[Predictions]:
         place = self.all_edges.index(horizon)

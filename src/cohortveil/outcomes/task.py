@@ -13,9 +13,9 @@ import numpy as np
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.data.cohort import VALUE, Cohort
 from cohortveil.data.records import OutcomeReader
-from cohortveil.errors import InputError
 from cohortveil.findings import Measure
 from cohortveil.outcomes.head import Head, Start
+from cohortveil.outcomes.regression import Regression
 from cohortveil.privacy.histograms import NoisyHistograms
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.estimate import Estimate
@@ -34,7 +34,7 @@ class Truth:
 
     @classmethod
     def of(cls, cohort: Cohort) -> "Truth":
-        values = cohort.table[VALUE].to_numpy() if VALUE in cohort.table else cohort.labels
+        values: Any = cohort.table[VALUE].to_numpy() if VALUE in cohort.table else cohort.labels
         return cls(task_of(cohort), cohort.labels, values)
 
     def __len__(self) -> int:
@@ -102,6 +102,11 @@ class Task(OutcomeReader):
         return "negative", "positive"
 
     @property
+    def is_two_sided(self) -> bool:
+        """Whether its column says no more than the label."""
+        return self.columns[self.column] is None
+
+    @property
     def needs_threshold(self) -> bool:
         """Whether `head` names values that were not declared."""
         return False
@@ -151,11 +156,15 @@ class Task(OutcomeReader):
         """A network's raw outputs as answers, given whether some lie outside 0 to 1."""
         return outputs
 
+    @abstractmethod
     def training_values(self, truth: Truth, classes: Any = None) -> Any:
         """What such a model is refitted on, given its `classes` if it has any."""
-        raise InputError("A model of this outcome can't be refitted.")
 
     # Utility.
+
+    @abstractmethod
+    def regressions(self, source: Truth) -> list[Regression]:
+        """What is fitted on a table before and after its release."""
 
     @abstractmethod
     def brief(self, runs: Sequence[HeldBack]) -> dict[str, Estimate]:

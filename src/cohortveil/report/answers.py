@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cohortveil.findings import SOURCE, Subject
+from cohortveil.findings.metrics import SKILLS
 from cohortveil.report.document import Document, subject_name
 from cohortveil.report.words.fidelity import fidelity_sentences, loss_headline
 from cohortveil.report.words.formats import brief, counted, decimal, percent
+from cohortveil.report.words.outcomes import skill_phrase
 from cohortveil.report.words.reading import left_out
 
 _QUESTIONS = {
@@ -47,8 +49,35 @@ def answers(document: Document) -> Iterator[Answer]:
                 else _HEADLINES[outcome]
             )
             yield Answer(question, outcome, headline, verdict["summary"], aside)
-    if document.verdicts:
+    if document.verdicts or document.models:
         yield _cost(document)
+    if document.provenance["command"] == "evaluate":
+        yield from _calibration(document)
+
+
+def _calibration(document: Document) -> Iterator[Answer]:
+    rows = document.of_analysis("utility", group="all")
+    sentences, is_off = [], False
+    for of in dict.fromkeys(row.get("of") for row in rows.where(metric="calibration_intercept")):
+        found = {
+            row["metric"]: row
+            for row in rows.where(of=of).measured()
+            if row["method"] != "no_skill"
+        }
+        said, style = ("mean_risk", percent) if "mean_risk" in found else ("mean_prediction", brief)
+        seen = found.get("prevalence") or found.get("mean_outcome")
+        if seen and said in found:
+            figures = style(found[said]["value"]), style(seen["value"])
+            sentence = "on average it predicts {}, and {} was seen".format(*figures)
+            if slope := found.get("calibration_slope"):
+                sentence += f"; the slope is {slope['value']:.2f}, where 1 is right"
+            sentences.append(f"For {of}, {sentence}." if of else f"{sentence.capitalize()}.")
+        for metric, right in (("calibration_intercept", 0), ("calibration_slope", 1)):
+            if (row := found.get(metric)) and None not in (row["low"], row["high"]):
+                is_off |= not row["low"] <= right <= row["high"]
+    if sentences:
+        headline = "They differ from what was seen" if is_off else "No clear error"
+        yield Answer("Are its figures right here?", "cost", headline, " ".join(sentences))
 
 
 def _elsewhere(document: Document, analysis: str, subject: Subject) -> str:
@@ -79,20 +108,19 @@ def _cost(document: Document) -> Answer:
             f"In all, the table {loses} {counted(removed, 'record')}, {counted(lost, 'patient')} "
             f"and {percent(table.value(metric='loss'))} of the quasi-identifiers' detail."
         )
-    auroc, change = utility.value(metric="auroc"), utility.value(metric="auroc_change")
-    if auroc is not None:
-        ranking = (
-            "Given one record with the outcome and one without, the model ranks them correctly "
-            f"{100 * auroc:.1f} times in 100"
-        )
-        if change is None:
-            headlines.append(f"AUROC {decimal(auroc)}")
-            sentences.append(f"{ranking}; guessing gets 50.")
-        else:
-            baseline = document.provenance["baseline"]
-            name = subject_name((baseline["strategy"], baseline["model"]))
-            headlines.append(f"AUROC {decimal(auroc - change)} → {decimal(auroc)}")
-            sentences.append(f"{ranking}, against {100 * (auroc - change):.1f} for {name}.")
+    metric, skill = document.skill, SKILLS[document.skill]
+    value, change = utility.value(metric=metric), utility.value(metric=f"{metric}_change")
+    if value is not None and change is None:
+        headlines.append(f"{skill.name} {decimal(value)}")
+        sentences.append(f"{skill_phrase(metric, value)}; guessing gets {100 * skill.guessing:g}.")
+    elif value is not None:
+        baseline = document.provenance["baseline"]
+        name = subject_name((baseline["strategy"], baseline["model"]))
+        headlines.append(f"{skill.name} {decimal(value - change)} → {decimal(value)}")
+        against = f"against {100 * (value - change):.1f} for {name}"
+        sentences.append(f"{skill_phrase(metric, value)}, {against}.")
+    if metric == "auroc" and document.measures.first(method="class"):
+        sentences.append("That is the mean over the classes, each set against the rest.")
     sentences += [row["summary"] for row in utility.where(metric="useless")]
     question = (
         "What does protection cost?" if table or worst else "How well does the model predict?"
@@ -105,7 +133,8 @@ def _guarantee(document: Document) -> str:
     privacy = document.of_analysis("privacy").about(document.focus)
     epsilon = privacy.first(metric="epsilon")
     if epsilon is None:
-        return "This model has no known privacy guarantee." if document.models else ""
+        is_attacked = document.verdicts.first(analysis="membership")
+        return "This model has no known privacy guarantee." if is_attacked else ""
     return (
         f"Guarantee: epsilon {brief(epsilon['value'])} per {epsilon['unit']}, "
         f"delta {brief(privacy.value(metric='delta'))}, for the {epsilon['holds_for']}."

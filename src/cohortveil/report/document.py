@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from cohortveil.findings import SOURCE, Subject
-from cohortveil.findings.metrics import METRICS
+from cohortveil.findings.metrics import METRICS, SKILLS
 
 Row = Mapping[str, Any]
 _METRIC_NAMES = {name for _, name in METRICS}
@@ -84,12 +84,20 @@ class Document:
 
     @cached_property
     def models(self) -> list[Subject]:
-        attacked = self.verdicts.where(analysis="membership")
+        attacked = self.verdicts.where(analysis="membership") or self.measures.where(
+            metric="constant", group="all"
+        )
         return [(row["strategy"], row["model"]) for row in attacked]
 
     @property
     def candidates(self) -> list[Subject]:
         return self.models or [(strategy, None) for strategy in self.strategies]
+
+    @cached_property
+    def skill(self) -> str:
+        """The metric by which these models are compared."""
+        row = self.of_analysis("utility", method=None).first(metric=set(SKILLS))
+        return str(row["metric"]) if row else "auroc"
 
     @cached_property
     def audiences(self) -> list[str]:

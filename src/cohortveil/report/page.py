@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 
 from cohortveil.report.answers import answers, scope
+from cohortveil.report.card import curves, explanation_tables, guarantee_sentences, needs_table
 from cohortveil.report.charts.catalogue import charts
 from cohortveil.report.charts.forest_plots import forests
 from cohortveil.report.decisions import cards
@@ -18,6 +19,7 @@ from cohortveil.report.tables.pivot import Table, detail, figure, pivot, subject
 from cohortveil.report.tables.releases import recipient_dictionary, release_tables
 from cohortveil.report.words import formats as wording
 from cohortveil.report.words.decisions import AUDIENCES
+from cohortveil.report.words.outcomes import prediction_sentence
 from cohortveil.report.words.releases import local_search_sentence
 
 _TITLES = {
@@ -25,6 +27,7 @@ _TITLES = {
     "deidentify": "Release record",
     "train": "Model card",
     "audit": "Model audit",
+    "evaluate": "Model evaluation",
     "run": "Privacy review",
 }
 
@@ -58,6 +61,27 @@ def render_recipient(document: Document) -> str:
     )
 
 
+def render_card(document: Document) -> str:
+    """The page that travels with a model. It reads nothing of the results but the model's card."""
+    provenance, card = document.provenance, document.provenance["card"]
+    return (
+        _templates()
+        .get_template("card.html")
+        .render(
+            title="About this model",
+            synthetic=provenance["synthetic"],
+            created=provenance["created"][:10],
+            prediction=prediction_sentence(card["outcome"]),
+            prints=wording.listed(card["prints"], 40),
+            guarantee=guarantee_sentences(card),
+            excludes=card["guarantee"] and card["guarantee"]["excludes"],
+            needs=needs_table(card),
+            explanation=explanation_tables(card),
+            curves=list(curves(card)),
+        )
+    )
+
+
 def render(document: Document) -> str:
     is_refused = document.provenance.get("released") is False
     return (
@@ -82,6 +106,10 @@ def render(document: Document) -> str:
             model_tables=model_tables(document),
             costs=_costs(document),
             settings=_settings(document.provenance),
+            explanation=explanation_tables(card)
+            if (card := document.provenance.get("card"))
+            else (),
+            prediction_sentence=prediction_sentence,
             subject_name=subject_name,
             wording=wording,
         )

@@ -12,6 +12,8 @@ from rich.text import Text
 
 from cohortveil.errors import printable
 from cohortveil.findings import SOURCE, Subject
+from cohortveil.findings.metrics import SKILLS
+from cohortveil.report.answers import answers
 from cohortveil.report.decisions import cards
 from cohortveil.report.document import Document
 from cohortveil.report.tables.pivot import figure
@@ -93,11 +95,14 @@ def _tables(document: Document) -> Table:
 
 
 def _models(document: Document) -> Table:
-    headers = "Strategy", "Model", "Epsilon", "AUROC", "Membership", "Copying"
+    headers = "Strategy", "Model", "Epsilon", SKILLS[document.skill].name, "Membership", "Copying"
     table = Table(*headers, box=None, pad_edge=False)
-    for subject in document.models:
+    for subject in document.models if document.verdicts else ():
         rows = document.measures.about(subject).where(group="all")
-        cells = figure("epsilon")(rows), figure("auroc", analysis="utility", method=None)(rows)
+        cells = (
+            figure("epsilon")(rows),
+            figure(document.skill, analysis="utility", method=None)(rows),
+        )
         outcomes = (_outcome(document, subject, it) for it in ("membership", "extraction"))
         table.add_row(
             subject[0] or "-", subject[1], *(cell.text or "-" for cell in cells), *outcomes
@@ -106,13 +111,16 @@ def _models(document: Document) -> Table:
 
 
 def _conclusions(document: Document) -> Iterator[str]:
+    if document.provenance["command"] == "evaluate":
+        yield from (f"{it.question} {it.headline}. {it.text}" for it in answers(document))
     if choice := document.choice:
         yield f"{choice['summary']} {choice['caveat']}"
     said = {reason for card in cards(document) for reason in card.reasons}
     verdicts = document.verdicts.concerning(document.focus)
     yield from (verdict["summary"] for verdict in verdicts if verdict["summary"] not in said)
     yield from fidelity_sentences(document)
-    yield from (row["summary"] for row in document.measures.where(metric="useless"))
+    if document.verdicts:
+        yield from (row["summary"] for row in document.measures.where(metric="useless"))
     for total in document.measures.where(metric="total_epsilon"):
         spent = "unbounded" if total["value"] is None else f"{total['value']:.3g}"
         yield f"Ledger: epsilon per {total['unit']} is {spent} for all {total['models']} entered."

@@ -10,7 +10,8 @@ from cohortveil.attacks.membership.subgroups import subgroups
 from cohortveil.attacks.settings import AttackSettings, Margins
 from cohortveil.attacks.target import Scored
 from cohortveil.data.load import load_cohort
-from cohortveil.data.schema import Column, Outcome, Source
+from cohortveil.data.schema import Column, Source
+from cohortveil.outcomes.binary import Binary
 from cohortveil.report.words.english import worded
 from cohortveil.stats.bootstrap import Resampler
 
@@ -42,7 +43,7 @@ class Hospital:
                 "died": (random.random(len(patients)) < expit(self.log_odds)).astype(int),
             }
         )
-        outcome = Outcome(column="died")
+        outcome = Binary(column="died")
         self.cohort = load_cohort(Source(patient="id"), COLUMNS, outcome, self.table)
 
     def halves(self, models):

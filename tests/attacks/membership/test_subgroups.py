@@ -5,8 +5,9 @@ import pytest
 from cohortveil.attacks.membership.subgroups import subgroups
 from cohortveil.attacks.settings import AttackSettings
 from cohortveil.data.load import load_cohort
-from cohortveil.data.schema import Column, Outcome, Source
+from cohortveil.data.schema import Column, Source
 from cohortveil.errors import InputError
+from cohortveil.outcomes.binary import Binary
 
 
 def groups_of(values, column, patients=None, named=()):
@@ -14,7 +15,7 @@ def groups_of(values, column, patients=None, named=()):
     table = pl.DataFrame(
         {"id": patients or range(count), "x": values, "died": np.arange(count) % 2}
     )
-    cohort = load_cohort(Source(patient="id"), {"x": column}, Outcome(column="died"), table)
+    cohort = load_cohort(Source(patient="id"), {"x": column}, Binary(column="died"), table)
     groups = subgroups(cohort, AttackSettings(subgroups=named))
     return {group.name: len(group.rows) for group in groups}
 

@@ -21,16 +21,17 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from sklearn.svm import LinearSVC
 
 from cohortveil.data.load import load_cohort
-from cohortveil.data.schema import Column, Outcome, Source
+from cohortveil.data.schema import Column, Source
 from cohortveil.errors import InputError
 from cohortveil.learn.external.adapt import adapt
 from cohortveil.learn.external.cells import Verbatim, read_cells
 from cohortveil.learn.external.model import checked_risks
+from cohortveil.outcomes.binary import Binary
 
 TEXT, NUMBERS = ["code", "zip", "a1c"], ["age", "lab"]
 INPUTS = [*TEXT, *NUMBERS]
 TYPES = {"code": "icd10", "zip": "zip", "a1c": "category", "age": "age", "lab": "number"}
-OUTCOME = Outcome(column="y", blank="drop")
+OUTCOME = Binary(column="y", blank="drop")
 MEMBERS = np.arange(600) < 300
 
 

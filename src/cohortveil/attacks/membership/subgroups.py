@@ -43,7 +43,7 @@ def subgroups(cohort: Cohort, settings: AttackSettings) -> tuple[Group, ...]:
     wanted = {*cohort.named("quasi"), *screened_columns(cohort, settings)}
     for name in cohort.inputs:
         if name in wanted:
-            groups += _by_column(cohort, name)
+            groups += groups_by_column(cohort, name)
     return tuple(
         group for group in groups if len(np.unique(patients[group.rows])) >= SMALLEST_NAMED_GROUP
     )
@@ -64,7 +64,7 @@ def screened_columns(cohort: Cohort, settings: AttackSettings) -> set[str]:
     }
 
 
-def _by_column(cohort: Cohort, name: str) -> Iterator[Group]:
+def groups_by_column(cohort: Cohort, name: str) -> Iterator[Group]:
     field = cohort.fields[name]
     if field.level is None and not field.hierarchy:
         cohort = cohort.generalized({name: GROUPING_LEVELS.get(field.column.type)})

@@ -15,9 +15,8 @@ from cohortveil.data.cohort import PATIENT, Cohort
 from cohortveil.data.engine import RECORDS, Frame, by_code, fetched, left_join, mapped, tallied
 from cohortveil.data.field import Field
 from cohortveil.data.levels import single_codes
-from cohortveil.data.parse.values import Conventions, canonical
-from cohortveil.data.spelling import among
 from cohortveil.deid.classes import CLASS, SIZE, among_classes, group_sizes
+from cohortveil.deid.criteria.harmless import declared_harmless, usually_harmless
 from cohortveil.findings import SMALLEST_NAMED_GROUP
 
 _ITEM = "__item"
@@ -33,8 +32,8 @@ class Secret:
     """The items of each code of the column."""
     harmless: BoolArray
     is_mostly_blank: bool
-    usual: str | None
-    """The value that is taken as harmless because most patients have it, if it may be named."""
+    named: tuple[str, ...]
+    """The harmless values that enough patients have for a report to name them."""
 
     @classmethod
     def of(cls, cohort: Cohort, name: str, source: Field, labels: pl.Series | None) -> "Secret":
@@ -47,15 +46,16 @@ class Secret:
             [pl.Series([None], dtype=pl.String), values.drop_nulls().unique().sort()]
         )
         holders = fetched(group_sizes(_itemized(cohort.frame, name, items), _ITEM, True))
-        top = holders.filter(pl.col(SIZE) == pl.col(SIZE).max())
-        is_usual = top.height == 1 and 2 * top[SIZE][0] > cohort.patient_count
-        usual = top[_ITEM][0] if is_usual else None
-        if source.column.harmless is not None:
-            harmless = _declared_harmless(values, source, labels)
-            return cls(name, items, harmless, usual == _BLANK, None)
-        harmless = np.arange(len(values)) == usual
-        named = values[usual] if usual and top[SIZE][0] >= SMALLEST_NAMED_GROUP else None
-        return cls(name, items, harmless, usual == _BLANK, named)
+        patients = np.bincount(holders[_ITEM], holders[SIZE], len(values)).astype(float)
+        is_mostly_blank = bool(
+            2 * patients[_BLANK] > cohort.patient_count and patients.argmax() == _BLANK
+        )
+        if source.column.harmless is None:
+            harmless = usually_harmless(cohort, name, values, patients)
+        else:
+            harmless = declared_harmless(values, source, labels)
+        named = values.filter(harmless & (patients >= SMALLEST_NAMED_GROUP)).drop_nulls()
+        return cls(name, items, harmless, is_mostly_blank, tuple(named))
 
     def disclosing(self, frame: Frame, patients: pl.DataFrame) -> IntArray:
         """The classes in which each patient who has a value has the same one, and not harmless.
@@ -87,15 +87,3 @@ def _itemized(frame: Frame, name: str, items: pl.DataFrame) -> Frame:
     if items[name].is_unique().all():
         return mapped(frame, {_ITEM: by_code(name, items[_ITEM])})
     return left_join(frame, items, name)
-
-
-def _declared_harmless(values: pl.Series, source: Field, labels: pl.Series | None) -> BoolArray:
-    """A coarser label is harmless if it is listed, or if all the values under it are."""
-    listed = pl.Series(source.column.harmless, dtype=pl.String)
-    spelled = canonical(listed, source.column.type, Conventions(".")).drop_nulls()
-    choices = (*listed, *spelled)
-    harmless = among(values, choices)
-    if labels is not None and not source.column.separator:
-        telling = labels.filter(~among(source.values, choices) & ~pl.Series(source.blanks))
-        harmless = ~values.is_in(telling.implode()).fill_null(False) | harmless
-    return harmless.to_numpy()

@@ -54,7 +54,7 @@ def _entry(release: Release, field: Field) -> dict[str, Any]:
     cells = _cells(release, field)
     changed = cells.filter(pl.col("was").ne_missing(pl.col("now")) | pl.col("pooled"))
     count = int(changed[RECORDS].sum())
-    return {
+    entry: dict[str, Any] = {
         "column": field.name,
         "role": release.plan.source.fields[field.name].column.role,
         "type": field.column.type,
@@ -63,6 +63,9 @@ def _entry(release: Release, field: Field) -> dict[str, Any]:
         "changed": None if 0 < count < SMALLEST_NAMED_GROUP else count,
         "restates": list(release.plan.restating.get(field.name, ())),
     }
+    if "outcome" in entry["steps"]:  # its cells became 0 and 1 as they were read
+        del entry["changed"]
+    return entry
 
 
 def _cells(release: Release, field: Field) -> pl.DataFrame:

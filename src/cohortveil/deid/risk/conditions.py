@@ -32,11 +32,15 @@ def controlled_findings(release: Release, known: Frame, sizes: Sizes) -> Finding
         "patients": counts.pop(None),
         "columns": [name for name, patients in counts.items() if patients],
         "checked": list(counts),
-        "usual": {it.column: it.usual for it in release.plan.secrets if it.usual},
+        "harmless": _harmless(release),
     }
     if facts["patients"]:
         return Findings(measures, (Verdict("disclosure", "exposed", "count", "same_value", facts),))
     return Findings(measures, (Verdict("disclosure", "not_detected", "count", "mixed", facts),))
+
+
+def _harmless(release: Release) -> dict[str, list[str]]:
+    return {it.column: list(it.named) for it in release.plan.secrets if it.named}
 
 
 def public_findings(release: Release, least: int) -> Findings:
@@ -68,7 +72,7 @@ def _disclosure(release: Release, frame: Frame, method: str | None) -> Iterator[
     for name, classes in [(None, pl.concat([none, *found.values()]).unique()), *found.items()]:
         if (key := tuple(classes.sort())) not in patients:
             (patients[key],) = figures(among_classes(frame, classes), nw.col(PATIENT).n_unique())
-        details = {"column": name} if name else {}
+        details: dict[str, Any] = {"column": name} if name else {"harmless": _harmless(release)}
         kind = "_".join(filter(None, (method, name and "column"))) or None
         for metric, value in (
             ("disclosed_patients", patients[key]),

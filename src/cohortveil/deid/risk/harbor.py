@@ -35,7 +35,8 @@ def safe_harbor_measures(release: Release) -> Iterator[Measure]:
     checks = {
         "dates": failing("date", lambda labels: ~labels.str.contains(r"^(?:<=)?[0-9]{4}$"))
         + failing("category", _mostly_dates),
-        "ages": failing("age", lambda it: (age_midpoints(it) >= OLDEST) & ~it.str.ends_with("+")),
+        "ages": failing("age", lambda it: (age_midpoints(it) >= OLDEST) & ~it.str.ends_with("+"))
+        + release.old_ages,
         "birth_years": failing("date", lambda labels: years(labels) <= last),
         "zip_codes": failing(
             "zip", lambda it: (it.str.len_chars() != 3) | it.is_in(RESTRICTED_AREAS)

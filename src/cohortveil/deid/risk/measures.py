@@ -126,6 +126,7 @@ def class_measures(release: Release, sizes: Sizes) -> Iterator[Measure]:
     facts = {
         "restating": dict(release.plan.restating),
         "has_quasi": bool(declared or release.known_columns),
+        "old_ages": release.old_ages,
         "promised": release.strategy.k if release.uncovered else None,
     }
     for row in size_measures(sizes, release.known_columns):

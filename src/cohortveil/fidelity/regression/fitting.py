@@ -1,11 +1,12 @@
 """A generalized linear model by Newton's method, with standard errors that cluster by patient."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
-from cohortveil.fidelity.outcome import link, loss
+from cohortveil.outcomes.regression import Losses
 
 _MOST_STEPS = 50
 _CONVERGED = 1e-7
@@ -35,7 +36,7 @@ def independent(design: FloatArray) -> BoolArray:
 
 def fit(
     design: FloatArray,
-    response: FloatArray,
+    loss: Callable[[FloatArray], Losses],
     weights: FloatArray,
     patients: IntArray,
     start: FloatArray | None = None,
@@ -43,10 +44,12 @@ def fit(
     """The design has a row for each term, the intercept first, and a column for each record."""
     weights = weights / weights.mean()
     coefficients: FloatArray = np.zeros(len(design))
-    coefficients[0] = link(float(np.average(response, weights=weights)))
+    for _ in range(3):  # the intercept alone is quick to bring near
+        _, slopes, curvatures = loss(np.full(len(weights), coefficients[0]))
+        coefficients[0] -= np.clip(slopes @ weights / (curvatures @ weights), -3, 3)
 
     def at(coefficients: FloatArray) -> tuple[float, FloatArray, FloatArray]:
-        losses, slopes, curvatures = loss(coefficients @ design, response)
+        losses, slopes, curvatures = loss(coefficients @ design)
         return float(np.sum(losses * weights)), slopes * weights, curvatures * weights
 
     state = at(coefficients)

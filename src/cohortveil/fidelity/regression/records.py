@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import narwhals as nw
 import numpy as np
 
-from cohortveil.arrays import FloatArray, IntArray
-from cohortveil.data.cohort import DRAW, Cohort
-from cohortveil.fidelity.alignment import FIRST_NAMED
+from cohortveil.arrays import BoolArray, FloatArray, IntArray
+from cohortveil.data.cohort import DRAW, LABEL, Cohort
 from cohortveil.fidelity.sides import WEIGHT, Side
 from cohortveil.stats.groups import patients_in
 
@@ -30,14 +29,13 @@ class Records:
     weights: FloatArray
 
     @classmethod
-    def of(cls, side: Side, outcome: str, groups: IntArray, shares: FloatArray) -> "Records":
+    def of(cls, side: Side, is_shown: BoolArray, shares: FloatArray) -> "Records":
         """A patient has one draw for both classes and both tables, so a release stays paired."""
         rarer = int(shares.argmax())
-        codes = np.flatnonzero(groups == FIRST_NAMED + rarer).tolist()
-        more = nw.col(outcome).is_in(codes) & (nw.col(DRAW) < float(shares[rarer]))
+        more = (nw.col(LABEL) == bool(rarer)) & (nw.col(DRAW) < float(shares[rarer]))
         cohort = side.cohort.sample(float(shares.min()), more)
-        cohort = cohort.take(groups[cohort.codes(outcome)] >= FIRST_NAMED)
-        classes = groups[cohort.codes(outcome)] - FIRST_NAMED
+        cohort = cohort.take(is_shown[cohort.codes(str(cohort.outcome))])
+        classes = cohort.labels.astype(np.intp)
         weights = 1 / shares[classes]
         if side.has_repeats and not side.counts_records:
             weights *= cohort.table[WEIGHT].to_numpy()

@@ -93,7 +93,7 @@ def blocks(comparison: Comparison, source: Records) -> tuple[list[Block], list[s
 
     events = source.patients_by_class(np.zeros(len(source.classes), int), 1).min()
     room = min(_MOST_COEFFICIENTS, max(events // _EVENTS_FOR_EACH, 2))
-    names = [name for name, it in comparison.columns.items() if not it.is_outcome]
+    names = [name for name in comparison.columns if name in source.cohort.inputs]
     whole, chosen, unusable, crowded = {}, {}, [], []
     for name in sorted(names, key=is_untouched):
         if room < 1:

@@ -10,10 +10,9 @@ import polars as pl
 from cohortveil.arrays import BoolArray, FloatArray
 from cohortveil.attacks.membership.splits import patient_membership
 from cohortveil.data.cohort import Cohort
-from cohortveil.data.engine import engine_of, fetched
-from cohortveil.data.load import load_cohort, read_table
+from cohortveil.data.engine import fetched
+from cohortveil.data.load import read_table
 from cohortveil.data.read.extract import open_extract
-from cohortveil.data.read.table import LINE
 from cohortveil.data.schema import Source
 from cohortveil.data.spelling import header_key, keys_of, present_text
 from cohortveil.errors import InputError
@@ -38,15 +37,11 @@ class AuditInput:
 
     @classmethod
     def of(cls, job: JobInput, member: str, score: str | None) -> "AuditInput":
+        job = job.in_fixed_order()
         study, cohort = job.study, job.cohort
         source, data = study.data, job.data
         if study.outcome is None:
             raise InputError("An audit needs an [outcome] table in the study file.")
-        if engine_of(data) == "spark" or (data is None and source.query):
-            # A database or a cluster may give its rows in another order each time it is read.
-            data = fetched(open_extract(source, None, data).frame).select(pl.exclude(f"^{LINE}.*$"))
-            source = source.model_copy(update={"join": ()})
-            cohort = load_cohort(source, study.columns, study.outcome, data)
         scores = task_of(cohort).score_columns(score) if score else ()
         barred = set(map(header_key, (member, *scores)))
         if barred & set(map(header_key, study.outcome.columns)):

@@ -51,11 +51,13 @@ class TableProduct:
         return value, cost(value) <= cost(limit), {"reason": "missing" if value is None else key}
 
     def own_checks(self, findings: Findings) -> Iterator[tuple[str, float, Check]]:
-        """A strategy's own k is a limit, which restating columns can break."""
+        """A strategy's k and the pooling of ages are limits, which restating columns can break."""
         for row in self._rows(findings, "reidentification", "smallest_class", None):
             if (k := row.details.get("promised")) and (row.value or 0) < k:
                 facts = {"reason": "restated", "restating": row.details["restating"]}
                 yield "k", k, (row.value, False, facts)
+            if columns := row.details.get("old_ages"):
+                yield "oldest_age", 89, (None, False, {"reason": "old_ages", "columns": columns})
 
     def conditions(
         self, findings: Findings, audience: Audience, policy: Policy
@@ -91,6 +93,7 @@ class TableProduct:
         )
         named = [row.details["column"] for row in each if row.value or not total[0].value]
         facts = {"value": total[0].value, "allowed": allowed, "columns": named}
+        facts["harmless"] = total[0].details.get("harmless", {})
         yield {"condition": "disclosure", "met": total[0].value <= allowed, **facts}
 
     def _rows(

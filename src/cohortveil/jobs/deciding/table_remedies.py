@@ -95,7 +95,7 @@ class TableRemedy:
 
     @property
     def _uncovered(self) -> list[str]:
-        return list(self.held.plan.restating) if self.held.uncovered else []
+        return list(self.held.plan.restating if self.held.uncovered else self.held.old_ages)
 
     @property
     def _features(self) -> list[str]:
@@ -169,6 +169,7 @@ class TableRemedy:
             "lost_outcomes": lost_outcomes,
             "side": self.study.outcome and self.study.outcome.sides[1],
             "kept_back": [it for it in held.cohort.fields if it not in shown],
+            "banded": [it for it, field in shown.items() if not field.hierarchy],
             "levels": {
                 it: field.level
                 for it, field in shown.items()

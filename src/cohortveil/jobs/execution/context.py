@@ -5,9 +5,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import polars as pl
+
 from cohortveil.data.cohort import Cohort
+from cohortveil.data.engine import engine_of, fetched
 from cohortveil.data.inputs import input_files
 from cohortveil.data.load import load_cohort
+from cohortveil.data.read.extract import open_extract
+from cohortveil.data.read.table import LINE
 from cohortveil.findings import Findings
 from cohortveil.jobs.execution.cost import Meter
 from cohortveil.jobs.execution.workers import Workers
@@ -26,6 +31,16 @@ class JobInput:
     cohort: Cohort
     meter: Meter
     workers: Workers
+
+    def in_fixed_order(self) -> "JobInput":
+        """A database or a cluster may give its rows in another order each time it is read."""
+        study, data = self.study, self.data
+        if engine_of(data) != "spark" and (data is not None or not study.data.query):
+            return self
+        data = fetched(open_extract(study.data, None, data).frame).select(pl.exclude(f"^{LINE}.*$"))
+        study = study.model_copy(update={"data": study.data.model_copy(update={"join": ()})})
+        cohort = load_cohort(study.data, study.columns, study.outcome, data)
+        return replace(self, study=study, data=data, cohort=cohort)
 
 
 @dataclass(frozen=True)

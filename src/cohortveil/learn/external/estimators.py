@@ -35,6 +35,13 @@ def from_estimator(estimator: Any, task: Task) -> ExternalModel:
             "The model has no predict_proba. Pass a function that returns each record's "
             "probability, or save those in a column and audit the scores."
         )
+    method = (
+        "predict_proba"
+        if classes is not None
+        else "predict_risk"
+        if hasattr(estimator, "predict_risk")
+        else "predict"
+    )
     support = None if classes is None else np.asarray(classes).tolist()
     names = getattr(estimator, "feature_names_in_", None)
 
@@ -46,7 +53,7 @@ def from_estimator(estimator: Any, task: Task) -> ExternalModel:
         return as_numbers(cells, getattr(estimator, "n_features_in_", None))
 
     def risks(model: Any, cells: Any) -> Any:
-        return (model.predict if classes is None else model.predict_proba)(inputs(cells))
+        return getattr(model, method)(inputs(cells))
 
     def refit(cells: Any, truth: Truth, seed: int) -> Risks:
         fresh = clone(estimator)

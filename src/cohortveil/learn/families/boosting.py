@@ -54,7 +54,7 @@ def fit(
         trees = _for_outputs(
             head, targets, partial(grow, matrix[rows], cohort.patients[rows], recipe, randomness)
         )
-    head = head.after_trees(partial(trees.logits, matrix), truth)
+    head = head.rebased(partial(trees.logits, matrix), truth)
     return Model(recipe, unit, inputs_of(cohort), layout, trees, head)
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,8 @@ def fit_by_descent(
     is_needed = head.is_always_calibrated and not recipe.private and recipe.calibrate is None
     if plan.calibration or recipe.calibrate or is_needed:
         head = calibrate(scorer.logits(design), truth, owners, plan, encoding, randomness)
+    if not recipe.private:
+        head = head.rebased(partial(scorer.logits, design), truth)
     inputs = inputs_of(cohort)
     return Model(recipe, unit, inputs, encoding.layout, scorer, head, guarantee, tuning, pace)
 

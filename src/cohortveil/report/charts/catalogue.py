@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from cohortveil.findings import Subject
+from cohortveil.findings.metrics import SKILLS
 from cohortveil.report.charts.plotting import Axis, Chart, Point, Series, guide, pen
 from cohortveil.report.document import Document, Rows, strategy_name, subject_name
 from cohortveil.report.words.formats import ATTACKS
 
 _ANSWERS = {"full": "full answers", "rounded": "rounded answers", "label": "flag only"}
-_LOWEST_RATE = 0.001
+_LOWEST_RATE, _MOST_PARTS = 0.001, 4
 
 
 def charts(document: Document) -> list[Chart]:
@@ -17,8 +18,8 @@ def charts(document: Document) -> list[Chart]:
         *_class_sizes(document),
         _frontier(document),
         _roc(document),
-        _reliability(document),
-        _decision_curves(document),
+        *_reliability(document),
+        *_decision_curves(document),
         _fidelity(document),
         *_against_epsilon(document),
     ]
@@ -56,7 +57,9 @@ def _class_sizes(document: Document) -> Iterator[Chart]:
 
 def _frontier(document: Document) -> Chart:
     attacks = document.of_analysis("membership", method="best", metric="auroc", group="all")
-    utility = document.of_analysis("utility", method=None, metric="auroc", group="all").measured()
+    utility = document.of_analysis(
+        "utility", method=None, metric=document.skill, group="all"
+    ).measured()
     strategies, models = (
         list(dict.fromkeys(it[part] for it in document.models)) for part in (0, 1)
     )
@@ -71,7 +74,7 @@ def _frontier(document: Document) -> Chart:
         "Privacy against utility",
         "Up is a better model, and left leaks less. An attack at 0.5 is guessing.",
         Axis("Best membership attack, AUROC per patient"),
-        Axis("Model's AUROC"),
+        Axis(f"Model's {SKILLS[document.skill].name}"),
         series,
     )
 
@@ -104,36 +107,52 @@ def _roc(document: Document) -> Chart:
     )
 
 
-def _reliability(document: Document) -> Chart:
-    series = _model_lines(
-        document, document.of_analysis("utility", metric="reliability"), "predicted"
-    )
-    top = max((max(point) for line in series for point in line.points), default=1)
-    return Chart(
-        "Reliability",
-        "Each point is a tenth of the held-back records. On the diagonal, risks are right.",
-        Axis("Predicted risk", percent=True, limits=(0, None)),
-        Axis("Observed rate", percent=True, limits=(0, None)),
-        [*series, guide("perfect", [(0, 0), (top, top)])],
-    )
+def _by_part(document: Document, metric: str) -> Iterator[tuple[str, Rows]]:
+    """The rows of the first few classes or horizons, each with an ending for a title."""
+    rows = document.of_analysis("utility", metric=metric, group="all")
+    for method, of in list(dict.fromkeys((it["method"], it.get("of")) for it in rows))[
+        :_MOST_PARTS
+    ]:
+        yield f", {method} {of}" if of else "", rows.where(of=of)
 
 
-def _decision_curves(document: Document) -> Chart:
-    rows = document.of_analysis("utility", metric="net_benefit")
-    series = _model_lines(document, rows, "threshold")
-    treat_all = _points(rows.about(document.focus), "threshold", "treat_all")
-    top = max([0.01, *(y for line in series for _, y in line.points)])
-    return Chart(
-        "Decision curves",
-        "A model helps at the thresholds where it is above both grey lines.",
-        Axis("Risk at which one would act", percent=True, limits=(0, None)),
-        Axis("Net benefit per record", limits=(-0.15 * top, 1.1 * top)),
-        [
-            *series,
-            guide("act for all", treat_all),
-            guide("act for none", [(x, 0) for x, _ in treat_all], ":"),
-        ],
-    )
+def _reliability(document: Document) -> Iterator[Chart]:
+    for metric, predicted, seen in (
+        ("reliability", "risk", "rate"),
+        ("observed_mean", "value", "mean"),
+    ):
+        for ending, rows in _by_part(document, metric):
+            series, are_risks = _model_lines(document, rows, "predicted"), predicted == "risk"
+            figures = [it for line in series for point in line.points for it in point] or [0]
+            ends, limits = (
+                (0 if are_risks else min(figures), max(figures)),
+                (0 if are_risks else None, None),
+            )
+            yield Chart(
+                f"Reliability{ending}",
+                f"Each point is a tenth of the records. On the diagonal, {predicted}s are right.",
+                Axis(f"Predicted {predicted}", percent=are_risks, limits=limits),
+                Axis(f"Observed {seen}", percent=are_risks, limits=limits),
+                [*series, guide("perfect", [(it, it) for it in ends])],
+            )
+
+
+def _decision_curves(document: Document) -> Iterator[Chart]:
+    for ending, rows in _by_part(document, "net_benefit"):
+        series = _model_lines(document, rows, "threshold")
+        treat_all = _points(rows.about(document.focus), "threshold", "treat_all")
+        top = max([0.01, *(y for line in series for _, y in line.points)])
+        yield Chart(
+            f"Decision curves{ending}",
+            "A model helps at the thresholds where it is above both grey lines.",
+            Axis("Risk at which one would act", percent=True, limits=(0, None)),
+            Axis("Net benefit per record", limits=(-0.15 * top, 1.1 * top)),
+            [
+                *series,
+                guide("act for all", treat_all),
+                guide("act for none", [(x, 0) for x, _ in treat_all], ":"),
+            ],
+        )
 
 
 def _fidelity(document: Document) -> Chart:
@@ -161,7 +180,7 @@ def _against_epsilon(document: Document) -> Iterator[Chart]:
     if len({round(epsilons[it], 1) for it in document.compared if epsilons[it]}) < 2:
         return
     panels = (
-        ("Utility", "Model's AUROC", "utility", None, "auroc"),
+        ("Utility", f"Model's {SKILLS[document.skill].name}", "utility", None, document.skill),
         ("Calibration", "Expected calibration error", "utility", None, "ece"),
         ("Attack success", "Best membership attack, AUROC", "membership", "best", "auroc"),
     )

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from cohortveil.findings import Subject
+from cohortveil.findings.metrics import SKILLS
 from cohortveil.report.document import Document, Row, Rows, subject_name
 from cohortveil.report.words.formats import Style, decimal, signed
 
@@ -57,7 +58,7 @@ def _exposure(document: Document) -> Iterator[ForestPlot]:
 
 
 def _losses(document: Document) -> Iterator[ForestPlot]:
-    rows = document.of_analysis("utility", metric="auroc_change")
+    rows = document.of_analysis("utility", metric=f"{document.skill}_change")
     private = {row["model"] for row in document.of_analysis("privacy", metric="epsilon")}
     protected = [it for it in (document.focus, *document.compared) if it[1] in private]
     rows = rows.about(protected[0] if protected else document.focus)
@@ -66,7 +67,8 @@ def _losses(document: Document) -> Iterator[ForestPlot]:
         groups = sorted(_bounded(rows.subgroups()), key=lambda row: row["high"])
         yield ForestPlot(
             f"Who loses most accuracy: {subject_name((first['strategy'], first['model']))}",
-            f"The change in AUROC from {subject_name((baseline['strategy'], baseline['model']))}, "
+            f"The change in {SKILLS[document.skill].name} from "
+            f"{subject_name((baseline['strategy'], baseline['model']))}, "
             "on the same held-back records, with uncorrected 95% intervals.",
             [*_bounded(rows.where(group="all")), *groups[:_GROUPS_SHOWN]],
             (0,),

@@ -9,6 +9,7 @@ from cohortveil.report.document import Document, Row, Rows
 from cohortveil.report.tables.pivot import Cell, Reader, Table, figure, pivot, subject
 from cohortveil.report.words.fidelity import loss_headline
 from cohortveil.report.words.formats import STYLES, brief, count, listed, percent
+from cohortveil.report.words.outcomes import EFFECTS, REGRESSIONS
 
 _NAMES_SHOWN = 12
 _LINES = {
@@ -51,7 +52,7 @@ _TERM_NOTES = {
     "banded": "After: from the midpoints of bands.",
 }
 _REGRESSION_NOTES = {
-    "method": "Logistic regression of {outcome}, with 95% intervals that cluster by patient. "
+    "method": "{regression} of {outcome}, with 95% intervals that cluster by patient. "
     "Overlap is 100% for equal intervals, and 0% for intervals that don't meet or a term that is "
     "lost. Only a column's commonest values have terms.",
     "sampled": "It is fitted on a weighted sample of {records} source records, drawn by patient. "
@@ -195,17 +196,25 @@ def _regression(rows: Rows) -> Iterator[Table]:
         rows.without("compared_terms"),
         ("Term", _term),
         {
-            "Odds ratio before": _either(figure("odds_ratio_before")),
-            "Odds ratio after": _either(figure("odds_ratio_after")),
+            **{
+                f"{title} {when}": _either(figure(f"{effect}_{when}"))
+                for effect, title in EFFECTS.items()
+                for when in ("before", "after")
+                if rows.first(effect=effect)
+            },
             "Overlap": _either(*map(figure, ("overlap", *_SUMMARIES))),
             "Note": _term_note,
         },
-        lambda row: row.get("column", ""),
+        lambda row: row.get("column", "") + (f", for {row['of']}" if row.get("of") else ""),
     )
 
 
 def _regression_notes(summary: Row) -> Iterator[str]:
-    yield _filled(_REGRESSION_NOTES["method"], outcome=summary["outcome"])
+    yield _filled(
+        _REGRESSION_NOTES["method"],
+        outcome=summary["outcome"],
+        regression=REGRESSIONS[summary["kind"]],
+    )
     if summary["sampled"]:
         yield _filled(_REGRESSION_NOTES["sampled"], records=count(summary["records"]))
     for key in ("crowded_out", "without_terms"):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from cohortveil.report.document import Document, Row, Rows
 from cohortveil.report.tables.pivot import Cell, Reader, Table, detail, figure, pivot, subject
+from cohortveil.report.tables.utility import utility_tables
 from cohortveil.report.words.formats import (
     ATTACKS,
     brief,
@@ -14,15 +15,6 @@ from cohortveil.report.words.formats import (
 )
 
 _MODEL = ("Model", subject)
-_UTILITY = {
-    "AUROC": "auroc",
-    "AUPRC": "auprc",
-    "Accuracy": "accuracy",
-    "F1": "f1",
-    "Brier": "brier",
-    "Log loss": "log_loss",
-    "ECE": "ece",
-}
 _CONTROLS = {
     "memorizing_control": "Control that memorizes",
     "null_control": "Control with random membership",
@@ -35,7 +27,7 @@ _CONTROLS = {
 def model_tables(document: Document) -> list[Table]:
     membership = document.of_analysis("membership")
     tables = [
-        *_utility(document.of_analysis("utility"), document),
+        *utility_tables(document),
         *_privacy(document.of_analysis("privacy")),
         *_membership(membership),
         pivot(
@@ -58,33 +50,6 @@ def model_tables(document: Document) -> list[Table]:
 
 def _group(row: Row) -> str:
     return group_name(row["group"])
-
-
-def _utility(rows: Rows, document: Document) -> Iterator[Table]:
-    overall = rows.where(group="all")
-    no_skill = overall.about(document.focus).where(method="no_skill")
-    yield pivot(
-        "Utility on held-back patients",
-        "The counterpart of the paper's Table 9. No skill gives everyone the average risk. "
-        "Accuracy and F1 use a threshold of 0.5, which says little when the outcome is rare.",
-        Rows((*overall.where(method=None), *no_skill)),
-        ("Model", lambda row: "No skill" if row["method"] else subject(row)),
-        {title: figure(metric) for title, metric in _UTILITY.items()},
-    )
-    yield pivot(
-        "What protection costs",
-        "Changes are from the least protected model, on the same records. The last columns show "
-        "how a model does on the kinds of patient that suppression removed.",
-        rows.where(method=None),
-        _MODEL,
-        {
-            "Change in AUROC": figure("auroc_change", group="all"),
-            "Mean risk": figure("mean_risk"),
-            "Observed rate": figure("prevalence"),
-            "AUROC, released": figure("auroc", group="release=released"),
-            "AUROC, suppressed": figure("auroc", group="release=suppressed"),
-        },
-    )
 
 
 def _privacy(rows: Rows) -> Iterator[Table]:
@@ -237,11 +202,12 @@ def _extraction(rows: Rows) -> Iterator[Table]:
     )
     yield pivot(
         "Model and copy side by side",
-        "Both against the true outcomes.",
+        "Both against the true outcomes. Of an outcome that is not binary, one risk is copied: "
+        "that of a rare class, of a high value, or of the event.",
         headline,
         _MODEL,
         {
-            f"{title}, {whose}": figure(prefix + _UTILITY[title])
+            f"{title}, {whose}": figure(prefix + title.lower())
             for title in ("AUROC", "Accuracy", "F1", "Brier")
             for whose, prefix in (("model", "victim_"), ("copy", ""))
         },

@@ -8,7 +8,7 @@ from cohortveil.findings import Measure
 from cohortveil.findings.metrics import SKILLS
 from cohortveil.report.words.formats import count, counted, decimal, listed, percent
 from cohortveil.report.words.limits import limit_sentence
-from cohortveil.report.words.releases import level_name, restating_sentence
+from cohortveil.report.words.releases import harmless_values, level_name, restating_sentence
 from cohortveil.report.words.verdicts import verdict_sentence
 
 Facts = Mapping[str, Any]
@@ -35,7 +35,7 @@ _CONDITIONS = {
     ("linked", True): "At least {value} patients share any {known} linked records.",
     ("linked", False): "Records are linked, and it is not shown that {k} patients share any "
     "{known} of them.",
-    ("disclosure", True): "No group of patients who look alike gives away {columns}.",
+    ("disclosure", True): "No group of patients who look alike gives away {columns}{apart}.",
     ("disclosure", False): "The table gives away {columns} for {patients}: everyone who looks "
     "like them has the same value.",
 }
@@ -68,6 +68,7 @@ def _reason(facts: Facts) -> str | None:
     phrases = {
         "size": counted(value, facts.get("unit") or "patient"),
         "patients": counted(value, "patient"),
+        "apart": (usual := harmless_values(facts.get("harmless", {}))) and f", except {usual}",
         "columns": listed(columns or ()),
         "width": count(len(columns or ())),
     }
@@ -87,7 +88,10 @@ def remedy_sentence(remedy: Facts) -> str:
         )
     if remedy["kept_back"]:
         costs.append(f"leaves out {listed(remedy['kept_back'])}")
-    costs += [f"gives '{name}' {level_name(it)}" for name, it in remedy["levels"].items()]
+    costs += [
+        f"gives '{name}' {level_name(it, name in remedy['banded'])}"
+        for name, it in remedy["levels"].items()
+    ]
     return f"A strategy with k = {remedy['k']} was tried, and may go. It {'; '.join(costs)}."
 
 

@@ -60,7 +60,7 @@ _LOSSES = {
     ),
     "association": (
         "How '{column}' relates to the outcome",
-        "An odds ratio for '{column}' changes from {effect_before} to {effect_after}, and the two "
+        "An estimate for '{column}' changes from {effect_before} to {effect_after}, and the two "
         "intervals don't overlap.",
     ),
     "scarce": (

@@ -49,23 +49,25 @@ _OPEN_RISKS = {
 
 _USELESS = {
     "suppressed": "It is useless: it removes {value:.0%} of the records.",
-    "constant": "It is useless: it gives every record the same risk.",
-    "guessing": "It is useless: its AUROC of {value:.2f} is no better than guessing.",
-    "unproven": "It may be useless: with so few patients, an AUROC of {value:.2f} could be luck.",
+    "constant": "It is useless: it gives every record the same answer.",
+    "guessing": "It is useless: its {name} of {value:.2f} is no better than guessing.",
+    "unproven": "It may be useless: with so few patients, its {name} of {value:.2f} could be luck.",
     "unmeasured": "It may be useless: too few patients were held back to measure it.",
 }
 
 
 def useless_sentence(facts: Mapping[str, Any]) -> str:
-    return _USELESS[facts["reason"]].format(**facts)
+    name = SKILLS[facts.get("skill", "auroc")].name
+    return _USELESS[facts["reason"]].format(name=name, **facts)
 
 
 def leakage_sentence(row: Measure) -> str:
     columns = row.details["columns"]
     suspects = f"It rests on {listed(columns)}. Leave out any" if columns else "Leave out any input"
     return (
-        f"{SKILLS[row.details['skill']].name} {row.value:.3f} is implausibly good for a clinical model, so an input may "
-        f"give the outcome away. {suspects} that is known only after the moment of prediction."
+        f"{SKILLS[row.details['skill']].name} {row.value:.3f} is implausibly good for a clinical "
+        f"model, so an input may give the outcome away. {suspects} that "
+        "is known only after the moment of prediction."
     )
 
 
@@ -79,6 +81,12 @@ def limit_sentence(row: Measure) -> str:
     if facts["reason"] == "restated":
         size = counted(row.value or 0, "patient")
         return _RESTATED.format(name=name, size=size, names=listed(facts["restating"]), **facts)
+    if facts["reason"] == "old_ages":
+        return (
+            f"Ages over 89 must be pooled, but {name} tells them apart in "
+            f"{listed(facts['columns'])}. "
+            'Give such a column type = "age", or release = false.'
+        )
     facts |= {
         "percent": 100 * (row.value or 0),
         "outcome": facts.get("outcome", "").replace("_", " "),

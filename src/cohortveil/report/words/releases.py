@@ -52,15 +52,21 @@ def meaning(steps: Mapping[str, Any]) -> str:
     return " ".join(f"{_STEPS[step].format(how)}." for step, how in steps.items())
 
 
-def level_name(level: float | str | None) -> str:
+def level_name(level: float | str | None, is_width: bool) -> str:
     if isinstance(level, str):
         return {"hidden": "as * alone", "local": "at levels that vary"}.get(level, f"by {level}")
+    if level and is_width:
+        return f"in bands of {level:g}"
     return f"at level {level:g}" if level else "as it is"
 
 
 def restating_sentence(restating: Mapping[str, Any]) -> str:
     pairs = "; ".join(f"'{name}' restates {listed(of)}" for name, of in restating.items())
     return f"What restates a quasi-identifier counts toward k: {pairs}."
+
+
+def harmless_values(harmless: Mapping[str, Any]) -> str:
+    return "; ".join(f"{listed(values)} in '{name}'" for name, values in harmless.items())
 
 
 def strategy_notes(name: str, loss: Mapping[str, Any]) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from cohortveil.report.words.formats import count, counted, listed
+from cohortveil.report.words.releases import harmless_values
 
 Facts = Mapping[str, Any]
 
@@ -119,12 +120,12 @@ def _reidentification(facts: Facts) -> Facts:
 
 
 def _disclosure(facts: Facts) -> Facts:
-    usual = ", ".join(f"'{value}' in '{name}'" for name, value in facts["usual"].items())
+    usual = harmless_values(facts["harmless"])
     return {
         "names": listed(facts["columns"]),
         "all_names": listed(facts["checked"]),
         "told": counted(facts["patients"], "patient"),
-        "aside": usual and f". Taken as harmless, since most patients have it: {usual}",
+        "aside": usual and f". Taken as harmless: {usual}",
     }
 
 

@@ -1,39 +1,40 @@
-"""A scikit-learn classifier with a per-patient epsilon."""
+"""From scikit-learn's X and y to a fitted model."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from numbers import Real
-from typing import Any, Self
+from typing import Any
 
 import narwhals as nw
 import numpy as np
 import polars as pl
 from scipy import sparse
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.multiclass import type_of_target
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import (
     check_array,
     check_consistent_length,
     check_is_fitted,
-    column_or_1d,
 )
 
 from cohortveil.arrays import FloatArray
 from cohortveil.data.load import load_cohort
-from cohortveil.data.schema import AGE_UNITS, Column, ColumnType, Outcome, source_of
+from cohortveil.data.schema import AGE_UNITS, Column, ColumnType, source_of
 from cohortveil.data.spelling import cell_text, header_key
 from cohortveil.errors import InputError
+from cohortveil.learn.explanation import effects, explained
 from cohortveil.learn.fit import fit
-from cohortveil.learn.recipe import recipe_of
+from cohortveil.learn.recipe import Recipe, recipe_of
 from cohortveil.learn.scoring import predict_records
+from cohortveil.outcomes.registry import task_from
 from cohortveil.settings import Unit
 
-_OUTCOME, _GROUPS = "cohortveil outcome", "cohortveil patient"
+OUTCOME, _GROUPS = "cohortveil outcome", "cohortveil patient"
+Seed = int | np.random.RandomState | None
 
 
-class PrivateClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """A binary classifier trained with DP-SGD on raw columns: text, numbers, dates and blanks.
+class PrivateEstimator(BaseEstimator):  # type: ignore[misc]
+    """A model trained with DP-SGD on raw columns: text, numbers, dates and blanks.
 
     Parameters
     ----------
@@ -42,28 +43,26 @@ class PrivateClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         row is a person.
     columns : settings by column as in a study file, such as `{"diag": {"type": "icd10"}}`.
         Other columns are numbers, dates or categories according to their dtype.
-    classes : the two labels of `y`, the positive one last. A private model takes 0 and 1, or
-        False and True, unless they are given, since one that it found might be one patient's.
     settings : any further keys of a `[models.NAME]` table, such as `{"epochs": 50}`.
     random_state : None keeps the noise secret. With a seed the model repeats, and so has no
         guarantee and can't be saved.
 
-    After fitting, `model_` is the model and `guarantee_` its guarantee, if any. Epsilon does not
-    cover earlier pipeline steps that learn from the data, such as a scaler, which is not needed.
+    After fitting, `model_` is the model and `guarantee_` its guarantee, if any. `importance_` has
+    each column's share in the answers, and `effects_` what each value does in a linear model.
+    Epsilon does not cover earlier pipeline steps that learn from the data, such as a scaler, which
+    is not needed.
     """
 
     def __init__(
         self,
-        epsilon: float | None = 1.0,
-        *,
-        patient: str | None = None,
-        unit: Unit = "patient",
-        kind: str = "logistic",
-        delta: float | None = None,
-        columns: Mapping[str, Mapping[str, Any]] | None = None,
-        classes: Sequence[Any] | None = None,
-        settings: Mapping[str, Any] | None = None,
-        random_state: int | np.random.RandomState | None = None,
+        epsilon: float | None,
+        patient: str | None,
+        unit: Unit,
+        kind: str,
+        delta: float | None,
+        columns: Mapping[str, Mapping[str, Any]] | None,
+        settings: Mapping[str, Any] | None,
+        random_state: Seed,
     ) -> None:
         self.epsilon = epsilon
         self.patient = patient
@@ -71,71 +70,50 @@ class PrivateClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.kind = kind
         self.delta = delta
         self.columns = columns
-        self.classes = classes
         self.settings = settings
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, groups: Sequence[Any] | None = None) -> Self:
-        """`groups` gives each row's patient, for pipelines that drop the patient column."""
-        is_boolean = hasattr(y, "dtype") and np.asarray(y).dtype == bool
-        y = column_or_1d(y, warn=True)
-        check_consistent_length(X, y, groups)
-        if (target := type_of_target(y, input_name="y", raise_unknown=True)) != "binary":
-            raise InputError(f"Only binary classification is supported. y is {target}.")
+    def _recipe(self) -> Recipe:
+        own = {"kind": self.kind, "epsilon": self.epsilon, "delta": self.delta}
+        return recipe_of(dict(**own, **(self.settings or {})))
+
+    def _fit(
+        self, X: Any, y: Mapping[str, Any], outcome: Mapping[str, Any], groups: Sequence[Any] | None
+    ) -> None:
+        """`y` has the outcome's columns, and `outcome` the keys of its table."""
+        check_consistent_length(X, *y.values(), groups)
         if self.unit not in ("patient", "record"):
             raise InputError("unit must be 'patient' or 'record'.")
         if groups is not None and self.patient is not None:
             raise InputError("Give either the patient column or groups, not both.")
-        recipe = recipe_of(
-            dict(kind=self.kind, epsilon=self.epsilon, delta=self.delta, **(self.settings or {}))
-        )
-        classes = self._classes(y, is_boolean, recipe.private)
-        labels = (y == classes[1]).astype(np.int8)
-        frame = self._first_frame(X)
+        recipe, frame = self._recipe(), self._first_frame(X)
         columns = self._columns(frame)
-        added = {_OUTCOME: labels} if groups is None else {_OUTCOME: labels, _GROUPS: groups}
         frame = frame.with_columns(
             nw.new_series(name, np.asarray(values), backend=frame.implementation)
-            for name, values in added.items()
+            for name, values in {**y, **({} if groups is None else {_GROUPS: groups})}.items()
         )
         source = source_of(patient=self.patient if groups is None else _GROUPS)
-        outcome = Outcome(column=_OUTCOME)
-        cohort = load_cohort(source, columns, outcome, frame.to_native(), private=recipe.private)
-        model = fit(cohort, recipe, self.unit, _seed(self.random_state))
+        task = task_from({"column": OUTCOME, **outcome})
+        cohort = load_cohort(source, columns, task, frame.to_native(), private=recipe.private)
+        model = explained(fit(cohort, recipe, self.unit, _seed(self.random_state)), cohort)
         # A pickle holds the seed, which reveals the noise. And epsilon covers no timing.
         self.guarantee_ = None if model.seeded else model.guarantee
         self.model_ = replace(model, guarantee=self.guarantee_, seconds_per_step=None)
-        self.classes_ = classes
-        return self
+        self.importance_, self.effects_ = dict(model.importance or {}), effects(model)
 
-    def _classes(self, y: Any, is_boolean: bool, private: bool) -> Any:
-        if len(np.unique(y)) < 2:
-            raise InputError("y has one class, and a classifier needs two.")
-        if self.classes is None and not private:
-            return np.unique(y)
-        fixed = (False, True) if is_boolean else (0, 1)
-        classes = np.array(fixed if self.classes is None else self.classes)
-        if classes.shape != (2,) or set(classes.tolist()) != set(np.unique(y).tolist()):
-            raise InputError(
-                "y must hold the two labels in `classes`, which are 0 and 1 unless you give "
-                "classes=(negative, positive). A private model can't take them from the patients."
-            )
-        return classes
+    @property
+    def feature_importances_(self) -> FloatArray:
+        """`importance_` in the order of the columns of `X`."""
+        shares = self.importance_
+        return np.array([shares.get(it, 0) + shares.get(f"{it} as text", 0) for it in self._names])
 
-    def predict_proba(self, X: Any) -> FloatArray:
+    def _answers(self, X: Any) -> FloatArray:
         check_is_fitted(self, "model_")
         frame = _frame(X) if nw.dependencies.is_into_dataframe(X) else self._named(_array(X))
-        risks = predict_records(self.model_, frame.to_native())
-        return np.column_stack([1 - risks, risks])
-
-    def predict(self, X: Any) -> Any:
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
+        return predict_records(self.model_, frame.to_native())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        tags.classifier_tags.poor_score = True
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         tags.non_deterministic = self.random_state is None
         return tags
@@ -223,7 +201,7 @@ def _text(cells: Any) -> pl.Series:
     return pl.Series([cell_text(cell) for cell in cells], dtype=pl.String)
 
 
-def _seed(random_state: int | np.random.RandomState | None) -> int | None:
+def _seed(random_state: Seed) -> int | None:
     if isinstance(random_state, np.random.RandomState):
         return random_state.randint(2**31 - 1)
     return random_state
