@@ -226,6 +226,23 @@ def test_a_category_that_only_its_punctuation_hides_is_told_of(predict, model):
     assert "Column 'ward' has 1 record(s) whose category is unknown" in predict(model, table)[1]
 
 
+def test_signs_that_fall_short_of_a_refusal_are_told_of(predict, models):
+    # Two records in five stay among the training values.
+    spread = pl.col("glucose").cast(int) * pl.Series([1, 10, 10, 1, 10] * 40)
+    for change, warning in (
+        (pl.col("sex").replace({"1": "0"}), "'sex' has an unknown category in"),
+        (pl.lit(None, pl.String).alias("ward"), "'ward' has no value in any record"),
+        (spread, "'glucose' has far higher numbers"),
+    ):
+        table = NEW.with_columns(change).sort("sex", descending=True)[:150]
+        assert f"Warning: Column {warning}" in predict(models["trees"], table)[1]
+
+
+def test_a_remedy_is_an_option_also_beside_another_option(predict, models):
+    table = NEW.with_columns(seen=pl.lit("07/31/2019"))
+    assert "with --date-order" in predict(models["plain"], table, "--decimal", ".")[1]
+
+
 def test_errors_name_every_missing_column(predict, models):
     for table in (NEW.drop("sex", "seen"), NEW.select("id", "died")):
         _, error = predict(models["trees"], table, "--keep", "mrn")

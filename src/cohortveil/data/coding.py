@@ -270,6 +270,8 @@ def _parsed(text: pl.Series, cells: pl.DataFrame, column: Column) -> pl.Series:
     units = cells["qualifier"] if column.qualifier else None
     if column.version and units is not None:
         text = (units + text).fill_null(text)
+    elif cells["cell"].dtype == pl.Duration:  # which as text counts days
+        units = pl.repeat("days", len(text), eager=True)
     elif column.unit in AGE_UNITS:
         units = pl.repeat(column.unit, len(text), eager=True)
     labels = canonical(text, column.type, Conventions(column.decimal, column.date_order), units)

@@ -69,7 +69,9 @@ def cell_text(value: object) -> str | None:
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
     if isinstance(value, bytes):
-        return value.hex()
+        # pandas reads SAS's text as bytes, and some Parquet writers store text so.
+        text = value.decode(errors="surrogateescape")
+        return text if text.isprintable() else value.hex()
     if isinstance(value, datetime.timedelta):
         return clock_text(value.total_seconds())
     return None if value is None else str(value)

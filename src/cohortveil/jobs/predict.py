@@ -32,7 +32,7 @@ def scored_records(
         raise InputError(f"--keep can't pass a column named '{RISK}' through. Rename it.")
     model = as_written(model, written)
     extract = open_records(data, model.columns, model.spelling, keep)
-    cohort = coded_records(model, extract, "study" if written.decimal else "model")
+    cohort = coded_records(model, extract, "option" if written.decimal else "model")
     found = list(mismatches(model, cohort))
     problems = [f"Column '{it.column}' {it.problem}." for it in found if it.is_plain]
     problems += [

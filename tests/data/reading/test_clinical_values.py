@@ -230,3 +230,20 @@ def test_six_digits_are_no_date_if_they_could_be_two(labels):
 def test_settings_that_can_mean_nothing(table, settings):
     with pytest.raises(InputError, match=f"can't be used:\n  {table}"):
         cohortveil.load_study({"columns": {"x": {"role": "quasi"}}, table: settings})
+
+
+@pytest.mark.parametrize(
+    ("kind", "cell"),
+    [("icd10", it) for it in ("I10 HTN", "M10 gout", "E119I10", "E11.9 250")]
+    + [("number", "10⁵"), ("number", ">10³")],
+)
+def test_nothing_after_a_value_passes_for_its_last_digits(load, kind, cell):
+    with pytest.raises(InputError, match="Column 'x', row 1 "):
+        load(pl.DataFrame({"x": [cell]}), {"x": kind})
+
+
+@pytest.mark.parametrize("end", ["12/31/9999", "01/02/9999", "00/00/0000", "99.99.9999"])
+def test_an_open_end_has_no_order_of_day_and_month(load, decoded, end):
+    table = pl.DataFrame({"x": [end, "03/04/2019", "Jul  1 2019 12:00AM"]})
+    found = decoded(load(table, {"x": "date"}, date_order="dmy"))
+    assert found["x"] == [None, "2019-04-03", "2019-07-01"]

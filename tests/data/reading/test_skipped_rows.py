@@ -79,6 +79,33 @@ def test_an_odd_first_record_is_a_record(load, table, first):
     assert (len(cohort), skipped(cohort)) == (71, {})
 
 
+@pytest.mark.parametrize(
+    ("usual", "first"),
+    [("30", it) for it in ("<0.1", "-2.5", "unknown", "-")] + [("C18", "C34.1"), ("T1", "T2a")],
+)
+def test_an_odd_first_record_without_an_id_is_a_record(load, table, usual, first):
+    rest = [f"Colon,{usual},4", f"Breast,{usual},5"] * 9
+    last = first if first in ("unknown", "-") else "hemolysed"
+    cohort = load(table("site,x,k", f"Lung,{first},{last}", *rest), {"site": "category"})
+    assert (len(cohort), skipped(cohort)) == (19, {})
+
+
+@pytest.mark.parametrize("again", [HEADER.upper(), '\ufeff"id","sex","age","ward"'])
+def test_files_that_were_put_together(load, table, saved, again):
+    lines = [HEADER, *RECORDS, again, *RECORDS, "Mean,,50,", "SD,,14,"]
+    cohort = load(table(*lines) if again.isupper() else saved("\n".join(lines)), COLUMNS)
+    assert (len(cohort), skipped(cohort)) == (140, {"header": [72], "total": [143, 144]})
+
+
+def test_a_second_header_in_another_order_swaps_no_columns(load, table):
+    with pytest.raises(InputError, match=r"72 of data\..* header again, in another order"):
+        load(table(HEADER, *RECORDS, "ward,sex,age,id", "ICU,F,40,P99"), COLUMNS)
+
+
+def test_numbered_columns_lose_no_record_that_counts_alike(load, saved):
+    assert len(load(saved("0,1\n0,1\n1,0\n"), {"0": "category"})) == 2
+
+
 @pytest.mark.parametrize("copies", [1, 40])
 @pytest.mark.parametrize(
     ("last", "is_record"),
@@ -105,10 +132,22 @@ def test_a_record_above_the_header_is_no_title(load, table):
         load(table(RECORDS[0], HEADER, *RECORDS[1:]), COLUMNS)
 
 
-def test_stray_quotes_swallow_no_records(load, saved):
-    lines = [HEADER, 'P1,F,30,"ICU', "P2,M,40,Day", 'P3,M,50,Bay 2"']
-    with pytest.raises(InputError, match=r"quote on line 2 .*3 lines"):
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [HEADER, 'P1,F,30,"ICU', "P2,M,40,Day", 'P3,M,50,Bay 2"'],
+        [HEADER, 'P1,F,30,"ICU', *RECORDS, "", "P5,,,", *RECORDS, 'P3,M,50,Bay 2"'],
+        ["sex,ward", 'F,"ICU', *["M,Day", "F,Day"] * 2, 'M,Day"'],
+    ],
+)
+def test_stray_quotes_swallow_no_records(load, saved, lines):
+    with pytest.raises(InputError, match=rf"quote on line 2 .* {len(lines) - 1} lines"):
         load(saved("\n".join(lines)), COLUMNS)
+
+
+def test_a_quote_that_does_not_end_is_located(load, saved):
+    with pytest.raises(InputError, match=r"Line 72 .* does not end"):
+        load(saved("\n".join([HEADER, *RECORDS, 'P1,F,30,"ICU', *RECORDS])), COLUMNS)
 
 
 def test_a_row_of_quoted_blanks_stays_a_record_beside_a_bare_quote(load, saved):

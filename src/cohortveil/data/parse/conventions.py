@@ -15,8 +15,9 @@ import polars as pl
 from cohortveil.data.parse.dates import date_orders
 from cohortveil.data.parse.numbers import decimal_marks
 
-Authority = Literal["cells", "study", "model"]
-"""What settles an open cell: also its column's other cells, only the study, or only a model."""
+Authority = Literal["cells", "study", "model", "option"]
+"""What settles an open cell: also its column's other cells, only the study, only a model, or an
+option that replaces a model's decimal mark."""
 Key = Literal["decimal", "date_order"]
 
 _CHOICES = {"decimal": (".", ","), "date_order": ("dmy", "mdy")}
@@ -141,7 +142,7 @@ class Evidence:
 
     def _remedy(self, name: str) -> str:
         one, other = _CHOICES[self.key]
-        if self.authority == "model":
+        if self.authority in ("model", "option"):
             option = "--" + self.key.replace("_", "-")
             return (
                 f'Say how these records are written, with {option} "{one}" or {option} "{other}".'

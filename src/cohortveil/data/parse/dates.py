@@ -17,7 +17,7 @@ _CLEAR_FORMS = (
     rf"^{_YEAR} ?[-./년] ?{_MONTH} ?[-./월] ?{_DAY} ?[.일]?{_TIME}",
     rf"^{_YEAR}(?<m>[0-9]{{2}})(?<d>[0-9]{{2}})(?:\.0|[0-9]{{4}}|[0-9]{{6}})?{_TIME}",
     rf"^{_DAY}(?:st|nd|rd|th|\.)?[- /]?{_MONTH_NAME},?[- /]?{_YEAR}{_TIME}",
-    rf"^{_MONTH_NAME} {_DAY}(?:st|nd|rd|th)?,? {_YEAR}{_TIME}",
+    rf"^{_MONTH_NAME} +{_DAY}(?:st|nd|rd|th)?,? {_YEAR}{_TIME}",
 )
 _YEAR_LAST = {
     "dmy": rf"^{_DAY}[-./] ?{_MONTH}[-./] ?{_YEAR}{_TIME}",
@@ -25,7 +25,10 @@ _YEAR_LAST = {
 }
 _PERIOD = r"^(?:(?:1[89]|2[0-9])[0-9]{2}(?:-(?:0[1-9]|1[0-2]|Q[1-4]))?|<=[0-9]{4})$"
 _YYMMDD = "^[0-9]{2}(?:0[1-9]|1[0-2])[0-9]{2}$"
-_NO_DAY = r"^(?:9999(?:[-./]?99){0,2}|0000(?:[-./]?00){2})(?:[ T].*)?$|^-?infinity$"
+_NO_DAY = (
+    r"^(?:9999(?:[-./]?99){0,2}|0000(?:[-./]?00){2}|(?:[0-9]{1,2}[-./]){2}(?:9999|8888|0000))"
+    r"(?:[ T].*)?$|^-?infinity$"
+)
 _OPEN_END = (
     r"^(?:9999|8888)-|^(?:2099|2[5-9][0-9]{2}|[3-9][0-9]{3})-12-31|^(?:2[5-9]|[3-9][0-9])[0-9]{2}-01-01"
     r"|^(?:0001|1753)-01-01|^2262-04-11"
@@ -45,7 +48,8 @@ def _plain(text: pl.Series) -> pl.Series:
 
 def date_orders(text: pl.Series) -> pl.DataFrame:
     """For each cell, the order of day and month that it `shows`, or that it is `open` to both."""
-    cells = _plain(text.set(~text.str.contains(r"\d\W ?\d{1,2}\W ?\d{4}").fill_null(False), None))
+    is_year_last = text.str.contains(r"\d\W ?\d{1,2}\W ?\d{4}") & ~text.str.contains(_NO_DAY)
+    cells = _plain(text.set(~is_year_last.fill_null(False), None))
     day_first, month_first = (pl.lit(_days(cells, form)) for form in _YEAR_LAST.values())
     only = pl.when(day_first.is_null()).then(pl.lit("mdy")).otherwise(pl.lit("dmy"))
     shows = pl.when(day_first.is_null() != month_first.is_null()).then(only)

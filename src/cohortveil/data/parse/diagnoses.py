@@ -11,14 +11,17 @@ _VERSION_PREFIXES = {"9": "ICD9:", "10": "ICD10:"}
 _ICD10_CATEGORY = "[A-Z][0-9][0-9A-Z]|QA[0-9]"
 _ICD9_CATEGORY = "[0-9]{3}|V[0-9]{2}|E[0-9]{3}"
 _GAP = r"[\s,†‡*+!]+"
-_SECOND_ICD10 = rf"[0-9].*{_GAP}[A-Z][0-9]|\.[0-9][A-WYZ][0-9]{{2}}"
+_SECOND_ICD10 = (
+    rf"[0-9].*{_GAP}(?:[A-Z][0-9]|[A-WYZ][A-Z])|[0-9]{{2}}\.?[0-9][A-WYZ][0-9]{{2}}"
+    rf"|\.[0-9]+{_GAP}[0-9]"
+)
 _SECOND_ICD9 = rf"[0-9]{_GAP}[0-9]{{3}}|(?:^[0-9]{{1,2}}\s|\.[0-9]+{_GAP})\s*[0-9]"
 
 
 def _bare(text: pl.Series, second_code: str) -> pl.Series:
     """In capitals, without spaces, padding and the marks of dagger-asterisk pairs.
 
-    Null if a second code follows, which would otherwise pass for the detail of the first.
+    Null if a second code or a word follows, which would otherwise pass for the detail of the first.
     """
     text = text.str.normalize("NFKC").str.to_uppercase()
     text = text.set(text.str.contains(second_code).fill_null(False), None)

@@ -18,6 +18,7 @@ _DIGITS = r"^(?:[<>≤≥=]+ ?)?([-+]?[0-9.,]+)(?: ?[\p{L}--[eE]].*)?$"
 
 def _compact(text: pl.Expr) -> pl.Expr:
     """Without the spaces and apostrophes that group digits, and with a plain minus sign."""
+    text = text.str.replace("[⁰¹²³⁴-⁹]", "^")  # or 10⁵ would become 105
     text = text.str.normalize("NFKC").str.replace("−", "-", literal=True)
     is_grouped = text.str.contains(r"^[-+]?[0-9]{1,3}([ '\u2019][0-9]{3})+([.,][0-9]*)?$")
     return pl.when(is_grouped).then(text.str.replace_all("[ '\u2019]", "")).otherwise(text)

@@ -144,7 +144,11 @@ class _Scan:
     def _records(self, rows: RowIndex) -> tuple[BoolArray, BoolArray]:
         """The filled rows, and the records, both without the header where it comes again."""
         header, filled = self.dialect.header, rows.filled.copy()
-        again = [row for row in rows.starting_like(header) if margins.repeats(rows[row], header)]
+        again = [
+            row
+            for row in rows.naming(header)
+            if margins.repeats(Row(int(rows.lines[row]), rows[row]), header, "line", self.origin)
+        ]
         filled[again] = False
         # With one column, an empty line among the records is a missing value.
         kept = len(header) == 1 or self.request.keep_blank & (rows.widths == len(header))

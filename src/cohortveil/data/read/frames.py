@@ -24,7 +24,9 @@ ORIGIN = "the data frame"
 def _from_pandas(cells: Any, name: str) -> pl.Series:
     """One column, by way of NumPy so that PyArrow need not be installed."""
     if cells.dtype.kind == "M":
-        return pl.Series(name, cells.dt.tz_localize(None).to_numpy("datetime64[us]"))
+        has_zone = getattr(getattr(cells.dtype, "pyarrow_dtype", cells.dtype), "tz", None)
+        cells = cells.dt.tz_localize(None) if has_zone else cells
+        return pl.Series(name, cells.astype("datetime64[us]").to_numpy())
     if cells.dtype.kind == "m":
         return pl.Series(name, cells.to_numpy("timedelta64[us]"))
     if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "biuf":
@@ -51,7 +53,12 @@ def read_frame(data: Any, wanted: Wanted) -> SourceTable:
         data = data.reset_index(named) if named else data
         header = [str(name) for name in data.columns]
         places = header_places(header, wanted, ORIGIN)
-        columns = [_from_pandas(data.iloc[:, place], name) for name, place in places.items()]
+        try:
+            columns = [_from_pandas(data.iloc[:, place], name) for name, place in places.items()]
+        except UnicodeError:  # whose own message would hold the cell
+            raise InputError(
+                "The data frame has text that was not decoded. Read its file with its encoding."
+            ) from None
         return numbered_rows(compact(pl.LazyFrame(columns), ORIGIN), header, ORIGIN)
     if hasattr(data, "__arrow_c_stream__"):
         return from_polars(pl.DataFrame(data).lazy(), wanted, ORIGIN)

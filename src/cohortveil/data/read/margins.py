@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from cohortveil.data.spelling import NO_VALUE, header_key
+from cohortveil.data.spelling import NOT_KNOWN, header_key
 from cohortveil.errors import InputError
 
 SAMPLE_ROWS = 60
@@ -22,9 +22,11 @@ _MOST_LINES = 100
 _MOST_LABEL_ROWS = 3
 _DIGITS = re.compile(r"\d+")
 _TOTAL = re.compile(
-    r"(?:(?:grand |sub ?)?totals?|sum|mean|average|총? ?합 ?계|[총소]? ?계|평균) ?(?::.*|\(.*\))?"
+    r"(?:(?:grand |sub ?)?totals?|sum|mean|average|median|sd|min|max|총? ?합 ?계|[총소]? ?계|평균)"
+    r" ?(?::.*|\(.*\))?"
 )
-_NO_VALUE = {"?", *map(header_key, NO_VALUE)}
+_NO_VALUE = set(map(header_key, NOT_KNOWN))
+_BEFORE_DIGITS = re.compile(r"[-+−<>≤≥=. ]*(\D*)\d")
 
 
 class Row(NamedTuple):
@@ -74,6 +76,10 @@ class _Column:
         forms = {_DIGITS.sub("0", key) for key in self.keys}
         return _DIGITS.sub("0", header_key(cell)) in forms
 
+    def could_hold(self, cell: str) -> bool:
+        """Whether it is a number, or has its first digit where this column's codes have theirs."""
+        return _lead(cell) in {0, *(map(_lead, self.cells) if self.has_digits else ())} - {None}
+
     def excludes(self, cell: str) -> bool:
         """Whether it is a word among ids, numbers or dates."""
         return self.has_digits and not _has_digit(cell) and header_key(cell) not in _NO_VALUE
@@ -81,6 +87,11 @@ class _Column:
 
 def _has_digit(cell: str) -> bool:
     return bool(_DIGITS.search(cell))
+
+
+def _lead(cell: str) -> int | None:
+    found = _BEFORE_DIGITS.match(cell)
+    return len(found[1]) if found else None
 
 
 def header_row(rows: Sequence[Sequence[str]], wanted: Collection[str] | None) -> int:
@@ -93,9 +104,21 @@ def header_row(rows: Sequence[Sequence[str]], wanted: Collection[str] | None) ->
     return next(place for place, cells in enumerate(filled) if cells >= 0.7 * max(filled))
 
 
-def repeats(cells: Sequence[str], header: Sequence[str]) -> bool:
-    keys, names = ([*filter(None, map(header_key, row))] for row in (cells, header))
-    return len(names) > 1 and keys == names
+def repeats(row: Row, header: Sequence[str], counts: str, origin: str) -> bool:
+    """Whether the header comes again, as where files were put together."""
+    # After a byte-order mark, a quote is part of its cell.
+    keys, names = (
+        [key for cell in cells if (key := header_key(cell.replace('"', "")))]
+        for cells in (row.cells, header)
+    )
+    if len(names) < 2 or all(map(str.isdigit, names)):  # these could also be a record's cells
+        return False
+    if keys != names and sorted(keys) == sorted(names):
+        raise InputError(
+            f"{counts.capitalize()} {row.line} of {origin} is the header again, in another order. "
+            "Give all records their columns in one order."
+        )
+    return keys == names
 
 
 def resembles(row: Row, records: Sequence[Row]) -> bool:
@@ -134,8 +157,10 @@ def _holds_labels(row: Row, below: Sequence[Row]) -> bool:
     among_digits = among_repeats = 0
     for place, cell in row.filled.items():
         column = _Column(below[_MOST_LABEL_ROWS - 1 :] or below, place)
-        # Labels such as HbA1c hold digits too, but they neither start with one nor come first.
-        is_value = cell[0].isdigit() or (place == 0 and _has_digit(cell))
+        if cell == "-":  # no value, or no unit
+            continue
+        # Labels such as HbA1c hold digits too, but they don't come first.
+        is_value = column.could_hold(cell) or (place == 0 and _has_digit(cell))
         if header_key(cell) in _NO_VALUE or column.is_like(cell):
             return False
         if is_value and not re.search(r"[/^]\D|\d[차회]", cell):

@@ -35,7 +35,7 @@ def split(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]
         yield reader.line_num, restored
 
 
-def _requoted(piece: str, rest: IO[str], delimiter: str) -> str:
+def _requoted(piece: str, rest: IO[str], delimiter: str, first_line: int, origin: str) -> str:
     """The piece in strict CSV, continued to the end of its last row.
 
     Polars can't read a bare quote, as in a height in inches, or spaces around a quoted cell.
@@ -50,9 +50,11 @@ def _requoted(piece: str, rest: IO[str], delimiter: str) -> str:
     lines = chain(io.StringIO(piece), iter(lambda: rest.readline(LONGEST_ROW), ""), past_the_end())
     strict = io.StringIO()
     writer = csv.writer(strict, delimiter=one_byte(delimiter), lineterminator="\n")
+    start = first_line
     for line, cells in split(lines, delimiter):
         if ended:
-            raise csv.Error
+            raise InputError(f"Line {start} of {origin} has a quoted cell that does not end.")
+        start = first_line + line
         if not any(cells) and '"' in own[line - 1]:
             strict.write('""')
         writer.writerow(cells if len(cells) > 1 or any(cells) else ())
@@ -69,7 +71,7 @@ class RowIndex:
         self._hold(piece.replace(delimiter, self.byte))
         is_strict = self._quotes_pair_up()
         if not is_strict:
-            self._hold(_requoted(piece, rest, delimiter))
+            self._hold(_requoted(piece, rest, delimiter, first_line, origin))
         newlines = np.flatnonzero(self.data == _NEWLINE)
         last_lines = np.flatnonzero(self._unquoted(newlines))
         self.is_strict = is_strict and len(last_lines) == len(newlines)
@@ -127,13 +129,16 @@ class RowIndex:
             filled[row] = bool(self._bytes(row).strip(filler))
         return filled
 
-    def starting_like(self, header: Sequence[str]) -> list[int]:
-        """The rows that hold the header's first two names, one after the other."""
-        names = [re.escape(name.strip().replace('"', '""')) for name in header if name.strip()][:2]
-        if len(names) < 2:
-            return []
-        found = re.finditer(f'[" {re.escape(self.byte)}]+'.join(names).encode(), self.text)
-        return sorted({int(np.searchsorted(self.ends, match.start())) for match in found})
+    def naming(self, header: Sequence[str]) -> list[int]:
+        """The rows that hold the header's two longest names, in any letter case."""
+        text, rows = self.text.lower(), None
+        for name in sorted(map(str.strip, header), key=len, reverse=True)[:2]:
+            spelled = re.escape(name.replace('"', '""').encode().lower())
+            starts = [match.start() for match in re.finditer(spelled, text)] if name else []
+            found = set(np.searchsorted(self.ends, starts).tolist())
+            if not (rows := found if rows is None else rows & found):
+                break
+        return sorted(rows or ())
 
     def _check_lengths(self) -> None:
         for row in np.flatnonzero(self.ends - self.starts > LONGEST_CELL).tolist():
@@ -146,17 +151,23 @@ class RowIndex:
     def _check_stray_quotes(self, delimiters: IntArray) -> None:
         """Between one stray quote and the next, whole records would pass as the text of a cell."""
         lines = np.diff(self.lines, append=self.next_line)
-        suspect = (lines > 1) & (self.widths > 2) & (delimiters == lines * (self.widths - 1))
-        for row in np.flatnonzero(suspect).tolist():
-            apart = [line.split(self.byte.encode()) for line in self._bytes(row).split(b"\n")]
-            filled = [sum(bool(cell.strip(b' "')) for cell in cells) for cells in apart]
-            is_full = {*map(len, apart)} == {len(apart[0])} and 2 * min(filled) > len(apart[0])
-            # Prose may have a narrow table's few commas, but hardly also start as its ids do.
-            starts = {re.sub(rb"[0-9]+", b"0", cells[0].strip(b'"')) for cells in apart}
-            if is_full and (len(apart[0]) > 4 or len(starts) == 1):
+        between = self.widths - 1
+        suspect = (between > 0) & (delimiters >= 2 * between) & (2 * delimiters > lines * between)
+        for row in np.flatnonzero(suspect & (lines > 1)).tolist():
+            width, text = self.widths[row], self._bytes(row).replace(b'"', b"")
+            apart = [line.split(self.byte.encode()) for line in text.split(b"\n")]
+            full = [
+                cells
+                for cells in apart
+                if len(cells) == width < 2 * sum(bool(cell.strip()) for cell in cells)
+            ]
+            # Prose may have a narrow table's few commas, but hardly often, or after such ids.
+            starts = {re.sub(rb"[0-9]+", b"0", cells[0]) for cells in full}
+            is_telling = max(width, len(full)) > 4 or len(starts) == 1
+            if len(apart[0]) == width and 4 * len(full) >= 3 * len(apart) and is_telling:
                 raise InputError(
                     f"A quote on line {self.lines[row]} of {self.origin} makes one cell of "
-                    f"{lines[row]} lines that each look like a record. Remove the stray quote."
+                    f"{lines[row]} lines that look like records. Remove the stray quote."
                 )
 
     def misfits(self, rows: BoolArray, header: Sequence[str], most: int) -> dict[int, InputError]:

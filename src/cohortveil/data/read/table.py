@@ -10,7 +10,7 @@ import polars as pl
 from cohortveil.data.engine import Frame
 from cohortveil.data.read.limits import LONGEST_CELL, MOST_COLUMNS
 from cohortveil.data.read.margins import Skipped
-from cohortveil.data.spelling import header_key
+from cohortveil.data.spelling import cell_text, header_key
 from cohortveil.errors import InputError
 
 LINE = "__line"
@@ -102,7 +102,7 @@ def compact(columns: pl.LazyFrame, origin: str) -> pl.DataFrame:
         if dtype.is_nested() or dtype == pl.Object:
             raise not_values(name, origin)
     as_text = pl.col(pl.Null, pl.Categorical, pl.Enum).cast(pl.String)
-    columns = columns.with_columns(pl.col(pl.Binary).bin.encode("hex"), as_text)
+    columns = columns.with_columns(pl.col(pl.Binary).map_elements(cell_text, pl.String), as_text)
     casts = repetitive(columns.head(50_000).collect())
     table = columns.with_columns(casts).collect(engine="streaming")
     for cells in table:

@@ -22,7 +22,7 @@ from cohortveil.learn.model import Model
 _TELLING_RECORDS = 10
 _TELLING_NUMBERS = 5
 """With fewer records, or fewer different numbers, the patients may just be unusual."""
-_OTHER_UNIT, _NO_UNIT = 1.8, 3_000
+_OTHER_UNIT, _FAR_UNIT, _NO_UNIT = 1.8, 6, 3_000
 
 
 class Mismatch(NamedTuple):
@@ -36,9 +36,12 @@ def mismatches(model: Model, cohort: Cohort) -> Iterator[Mismatch]:
     for name in model.inputs if len(cohort) else ():
         field = cohort.fields[name]
         counts = np.bincount(cohort.codes(name), minlength=len(field.values))
-        if field.words > counts[field.values.is_not_null().to_numpy()].sum():
+        filled = counts[field.values.is_not_null().to_numpy()].sum()
+        if field.words > filled:
             problem = "mostly holds words, where training had values"
             yield Mismatch(name, problem, field.words >= _TELLING_RECORDS)
+        elif not filled and len(cohort) >= _TELLING_RECORDS:
+            yield Mismatch(name, "has no value in any record", is_plain=False)
         elif field.numbers is None and field.level != HIDDEN:
             yield from _unknown_categories(model, field, counts)
         elif field.numbers is not None and field.column.type != "date":  # later dates are usual
@@ -58,9 +61,14 @@ def _unknown_categories(model: Model, field: Field, counts: IntArray) -> Iterato
         problem = f"has {misspelled:,} record(s) whose category is unknown only for its punctuation"
         yield Mismatch(field.name, problem, is_plain=False)
     strangers = unknown if model.tuning is None else unknown[1:]
-    if not named or not len(strangers) or unknown.sum() <= known.sum():
+    if not named or not len(strangers):
         return
     records, commonest = known.sum() + unknown.sum(), strangers[0]
+    problem = f"has an unknown category in {unknown.sum():,} of {records:,} records"
+    if unknown.sum() <= known.sum():
+        if commonest >= max(records / 4, _TELLING_RECORDS):  # as where 0 and 1 became 1 and 2
+            yield Mismatch(field.name, problem, is_plain=False)
+        return
     # Training would have named a category that is this common.
     outranks = commonest > 2 * known.max(initial=0) or (
         commonest >= 40 and not model.recipe.private
@@ -70,7 +78,6 @@ def _unknown_categories(model: Model, field: Field, counts: IntArray) -> Iterato
     ours, theirs = ({key[0].isdigit() for key in it} for it in (named, found["key"]))
     is_other_kind = records > 1 and not ours & theirs
     if is_common or is_foreign or is_other_kind:
-        problem = f"has an unknown category in {unknown.sum():,} of {records:,} records"
         is_stark = records >= _TELLING_RECORDS and not known.any() and 4 * commonest >= records
         is_telling = is_stark or (records >= 3 * _TELLING_RECORDS and (is_common or is_foreign))
         yield Mismatch(field.name, problem, bool(is_telling or is_other_kind))
@@ -97,9 +104,12 @@ def _other_scale(
         max(marks[-1] * margin, marks[-1] / margin),
     )
     ratio = median / middle
-    if (high >= lowest and low <= highest) or 1 / _OTHER_UNIT < ratio < _OTHER_UNIT:
+    is_beyond, records = high < lowest or low > highest, counts[telling].sum()
+    # A number that varies widely, such as CRP, overlaps itself in another unit.
+    factor = _OTHER_UNIT if is_beyond else _FAR_UNIT if records >= 3 * _TELLING_RECORDS else None
+    if not factor or 1 / factor < ratio < factor:
         return
-    is_plain = telling.sum() >= _TELLING_NUMBERS or counts[telling].sum() >= 2 * _TELLING_RECORDS
+    is_plain = is_beyond and (telling.sum() >= _TELLING_NUMBERS or records >= 2 * _TELLING_RECORDS)
     # Noise can put a private model's knots anywhere, and mostly further off than any unit would.
     is_plain &= not model.recipe.private or 1 / _NO_UNIT < ratio < _NO_UNIT
     problem = f"has far {'lower' if median < middle else 'higher'} numbers than training had"

@@ -99,24 +99,25 @@ def _is_filled(values: list[Any]) -> bool:
 class _Body:
     """The rows under a sheet's header, with a note of those that are not records."""
 
-    def __init__(self, sheet: CalamineSheet, header: Row, keep_blank: bool) -> None:
-        self.sheet, self.header, self.keep_blank = sheet, header, keep_blank
+    def __init__(self, sheet: CalamineSheet, header: Row, keep_blank: bool, origin: str) -> None:
+        self.sheet, self.header, self.keep_blank, self.origin = sheet, header, keep_blank, origin
         self.skipped, self.filled = margins.SkippedLines(), 0
         self.tail: deque[tuple[int, list[Any], bool]] = deque(maxlen=SAMPLE_ROWS)
 
     def __iter__(self) -> Iterator[tuple[int, list[Any]]]:
-        place, name = next(iter(self.header.filled.items()))
+        place, header = min(self.header.filled), self.header.cells
+        names = {name.lower() for name in self.header.filled.values()}
         follows_blank = False
         for line, values in islice(enumerate(self.sheet.iter_rows(), 1), self.header.line, None):
             # One cell shows most rows to be neither blank nor the header again.
-            first = cell.strip() if isinstance(cell := values[place], str) else None
+            first = cell.strip().lower() if isinstance(cell := values[place], str) else None
             if first == "" and not _is_filled(values):
                 follows_blank = True
                 if self.keep_blank:
                     yield line, values
                 else:
                     self.skipped["blank"].append(line)
-            elif first == name and margins.repeats(_row(line, values).cells, self.header.cells):
+            elif first in names and margins.repeats(_row(line, values), header, "row", self.origin):
                 self.skipped["header"].append(line)
             else:
                 self.tail.append((line, values, follows_blank))
@@ -131,10 +132,10 @@ def _table(sheet: CalamineSheet, request: Request, origin: str) -> SourceTable |
         return None
     top = margins.header_row([row.cells for row in first], request.wanted)
     header = tuple(first[top].cells)
-    head = [row for row in first[top + 1 :] if not margins.repeats(row.cells, header)]
+    head = [row for row in first[top + 1 :] if not margins.repeats(row, header, "row", origin)]
     places = header_places(header, request.wanted, origin)
     # With one column, an empty row among the records is a missing value.
-    body = _Body(sheet, first[top], request.keep_blank or len(first[top].filled) == 1)
+    body = _Body(sheet, first[top], request.keep_blank or len(first[top].filled) == 1, origin)
     columns: dict[str, list[str | None]] = {name: [] for name in places}
     rows, lines, known = iter(body if places else ()), list[int](), _Known()
     while batch := dict(islice(rows, _BATCH)):
