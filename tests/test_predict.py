@@ -238,6 +238,17 @@ def test_signs_that_fall_short_of_a_refusal_are_told_of(predict, models):
         assert f"Warning: Column {warning}" in predict(models["trees"], table)[1]
 
 
+def test_numbers_around_zero_have_no_ratio_to_warn_of(recwarn):
+    excess = np.random.default_rng(0).normal(0, 3, 2000).round(1)
+    table = pl.DataFrame({"excess": excess, "died": (excess > 1).astype(int)})
+    columns = {"excess": Column(role="feature", type="number")}
+    cohort = load_cohort(Source(), columns, Outcome(column="died"), table)
+    model = fit(cohort, recipe_of({}), "patient", 0)
+    for shift in (-1, 0, 1):
+        cohortveil.predict(model, table[:100].with_columns(pl.col("excess") + shift))
+    assert not [it for it in recwarn if it.category is InputWarning]
+
+
 def test_a_remedy_is_an_option_also_beside_another_option(predict, models):
     table = NEW.with_columns(seen=pl.lit("07/31/2019"))
     assert "with --date-order" in predict(models["plain"], table, "--decimal", ".")[1]

@@ -20,10 +20,13 @@ from sklearn.utils.validation import (
 )
 
 from cohortveil.arrays import FloatArray
+from cohortveil.data.cohort import Cohort
 from cohortveil.data.load import load_cohort
+from cohortveil.data.parse.dates import parse_dates
 from cohortveil.data.schema import AGE_UNITS, Column, ColumnType, Outcome, source_of
 from cohortveil.data.spelling import cell_text, header_key
 from cohortveil.errors import InputError
+from cohortveil.findings import SMALLEST_NAMED_GROUP
 from cohortveil.learn.fit import fit
 from cohortveil.learn.recipe import recipe_of
 from cohortveil.learn.scoring import predict_records
@@ -41,7 +44,8 @@ class PrivateClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     patient : the column of patient ids, which is never an input. Without it or `groups`, each
         row is a person.
     columns : settings by column as in a study file, such as `{"diag": {"type": "icd10"}}`.
-        Other columns are numbers, dates or categories according to their dtype.
+        Other columns are numbers, dates or categories according to their dtype. A private model
+        needs the `type` of a column that has text for only a few patients.
     classes : the two labels of `y`, the positive one last. A private model takes 0 and 1, or
         False and True, unless they are given, since one that it found might be one patient's.
     settings : any further keys of a `[models.NAME]` table, such as `{"epochs": 50}`.
@@ -101,6 +105,8 @@ class PrivateClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         source = source_of(patient=self.patient if groups is None else _GROUPS)
         outcome = Outcome(column=_OUTCOME)
         cohort = load_cohort(source, columns, outcome, frame.to_native(), private=recipe.private)
+        if recipe.private and nw.dependencies.is_into_dataframe(X):
+            self._refuse_types_from_stray_cells(frame, cohort)
         model = fit(cohort, recipe, self.unit, _seed(self.random_state))
         # A pickle holds the seed, which reveals the noise. And epsilon covers no timing.
         self.guarantee_ = None if model.seeded else model.guarantee
@@ -121,6 +127,23 @@ class PrivateClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 "classes=(negative, positive). A private model can't take them from the patients."
             )
         return classes
+
+    def _refuse_types_from_stray_cells(self, frame: nw.DataFrame[Any], cohort: Cohort) -> None:
+        """One `hemolysed` makes a frame hold its whole column as text, and the model would tell."""
+        typed = {header_key(name) for name, keys in (self.columns or {}).items() if "type" in keys}
+        for name, field in cohort.fields.items():
+            if header_key(name) in typed or frame.schema[name] not in (nw.String, nw.Object):
+                continue
+            values = field.values
+            is_text = values.is_not_null() & values.cast(pl.Float64, strict=False).is_null()
+            is_text &= parse_dates(values, None).is_null()
+            strays = len(np.unique(cohort.patients[is_text.to_numpy()[cohort.codes(name)]]))
+            if 0 < strays < min(SMALLEST_NAMED_GROUP, cohort.patient_count / 10):
+                raise InputError(
+                    f"Column '{name}' has text for only a few patients, so a private model can't "
+                    f"take its type from the frame. Give it in `columns`, as {{'{name}': "
+                    "{'type': 'category'}} or with 'type': 'number', 'words_missing': True."
+                )
 
     def predict_proba(self, X: Any) -> FloatArray:
         check_is_fitted(self, "model_")

@@ -2,13 +2,13 @@
 
 import json
 import sqlite3
+from contextlib import suppress
+from random import Random
 
 import pandas as pd
 import polars as pl
 import pytest
 import xlsxwriter
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from cohortveil.data.load import load_cohort
 from cohortveil.data.schema import Column, Source
@@ -134,32 +134,28 @@ CELLS = {
     "icd10": "I10 I10X E11,9 E11,I10 u99 C4A",
     "category": "Total F 7 x note",
 }
-COLUMNS = {
-    f"{kind}{n}": kind for kind in CELLS for n in range(2 if kind in ("number", "date") else 1)
-}
 
 
-def row(common):
-    """Mostly plain cells, so that many files are read and not refused."""
-    pools = (CELLS[kind].split() for kind in COLUMNS.values())
-    return st.tuples(*(st.sampled_from([*pool[:2] * common, *pool, ""]) for pool in pools))
-
-
-@settings(max_examples=80)
-@given(st.lists(row(12), min_size=1, max_size=4), row(1), st.integers(0, 4))
-def test_an_added_row_changes_no_other_value_or_is_refused(
-    load, decoded, tmp_path_factory, rows, added, place
-):
-    path, place = tmp_path_factory.getbasetemp() / "rows.csv", min(place, len(rows))
+@pytest.mark.parametrize("kind", CELLS)
+def test_an_added_row_changes_no_other_value_or_is_refused(load, decoded, saved, kind):
+    """Every cell, added to either column of small files that are read without it."""
+    pool, random = CELLS[kind].split(), Random(0)
 
     def values(rows):
-        lines = [("id", *COLUMNS), *((f"P{n}", *cells) for n, cells in enumerate(rows))]
-        path.write_text("".join(";".join(line) + "\n" for line in lines), encoding="utf-8")
-        found = decoded(load(path, COLUMNS))
-        return list(zip(*(found[name] for name in COLUMNS), strict=True))
+        text = "".join(f"P{n};{a};{b}\n" for n, (a, b) in enumerate(rows))
+        with suppress(InputError):
+            found = decoded(load(saved("id;a;b\n" + text), dict.fromkeys("ab", kind)))
+            return list(zip(found["a"], found["b"], strict=True))
 
-    try:
-        before, after = values(rows), values([*rows[:place], added, *rows[place:]])
-    except InputError:
-        return
-    assert after[:place] + after[place + 1 :] == before
+    files = [[(cell, "")] for cell in pool]
+    files += [[random.choices([*pool, ""], k=2) for _ in range(3)] for _ in range(4)]
+    compared = 0
+    for rows in files:
+        before = values(rows)
+        for cell in pool if before else ():
+            for added in ((cell, ""), ("", cell)):
+                place = random.randint(0, len(rows))
+                if after := values([*rows[:place], added, *rows[place:]]):
+                    assert after[:place] + after[place + 1 :] == before, (rows, added)
+                    compared += 1
+    assert compared > len(pool) ** 2 / 2

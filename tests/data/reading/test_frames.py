@@ -1,11 +1,13 @@
 """The types that frames get from other libraries' readers."""
 
 import datetime as dt
+import io
 
 import pandas as pd
 import polars as pl
 import pytest
 
+from cohortveil import PrivateClassifier
 from cohortveil.errors import InputError
 
 
@@ -38,3 +40,15 @@ def test_an_age_that_is_a_difference_of_dates(load, decoded, frame):
 def test_undecoded_text_is_refused_without_its_cell(load):
     with pytest.raises(InputError, match="not decoded"):
         load(pd.DataFrame({"x": ["M\udcfcller"]}, dtype=object), {"x": "category"})
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+@pytest.mark.parametrize("usual", ["4.2", "2019-07-31", ""])
+def test_one_patients_word_gives_a_private_classifier_no_type(library, usual):
+    rows = ["id,k", *["0,hemolysed"] * 30, *(f"{n},{usual}" for n in range(1, 371))]
+    table, y = library.read_csv(io.StringIO("\n".join(rows))), [0, 1] * 200
+    with pytest.raises(InputError, match=r"'k' has text for only a few patients"):
+        PrivateClassifier(patient="id").fit(table, y)
+    columns = {"K": {"type": "date" if "-" in usual else "number", "words_missing": True}}
+    declared = PrivateClassifier(8, patient="id", columns=columns).fit(table, y)
+    assert declared.model_.columns["k"].type == columns["K"]["type"]

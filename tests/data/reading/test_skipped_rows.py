@@ -62,6 +62,7 @@ def test_every_kind_of_skipped_row_has_its_line(load, table):
     [
         ["Patient number,Sex of patient,Age (years),Ward name"],
         ["ID no.,,years,"],
+        ["-,,years,"],
         ["환자,성별,나이,병동1", "no.,code,years,name"],
     ],
 )

@@ -154,20 +154,20 @@ def margins(
 
 def _holds_labels(row: Row, below: Sequence[Row]) -> bool:
     """No cell could be a value, and at least two plainly aren't, one of them among digits."""
-    among_digits = among_repeats = 0
+    among_digits = others = 0
     for place, cell in row.filled.items():
         column = _Column(below[_MOST_LABEL_ROWS - 1 :] or below, place)
-        if cell == "-":  # no value, or no unit
-            continue
         # Labels such as HbA1c hold digits too, but they don't come first.
         is_value = column.could_hold(cell) or (place == 0 and _has_digit(cell))
         if header_key(cell) in _NO_VALUE or column.is_like(cell):
             return False
         if is_value and not re.search(r"[/^]\D|\d[차회]", cell):
             return False
-        among_digits += column.excludes(cell)
-        among_repeats += not column.has_digits and 0 < 2 * len(column.keys) <= len(column.cells)
-    return among_digits > 0 and among_digits + among_repeats > 1
+        # A dash may stand for no unit, but also for no value.
+        among_digits += column.excludes(cell) and cell != "-"
+        others += cell == "-" and column.has_digits
+        others += not column.has_digits and 0 < 2 * len(column.keys) <= len(column.cells)
+    return among_digits > 0 and among_digits + others > 1
 
 
 def _footer(body: Sequence[Row], is_whole: bool, width: int) -> list[Kind]:

@@ -106,8 +106,10 @@ def _other_scale(
     ratio = median / middle
     is_beyond, records = high < lowest or low > highest, counts[telling].sum()
     # A number that varies widely, such as CRP, overlaps itself in another unit.
-    factor = _OTHER_UNIT if is_beyond else _FAR_UNIT if records >= 3 * _TELLING_RECORDS else None
-    if not factor or 1 / factor < ratio < factor:
+    is_far = not 1 / _FAR_UNIT < ratio < _FAR_UNIT and min(low, marks[0]) >= 0
+    if 1 / _OTHER_UNIT < ratio < _OTHER_UNIT or not (
+        is_beyond or (is_far and records >= 3 * _TELLING_RECORDS)
+    ):
         return
     is_plain = is_beyond and (telling.sum() >= _TELLING_NUMBERS or records >= 2 * _TELLING_RECORDS)
     # Noise can put a private model's knots anywhere, and mostly further off than any unit would.
