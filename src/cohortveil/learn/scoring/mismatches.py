@@ -64,11 +64,6 @@ def _unknown_categories(model: Model, field: Field, counts: IntArray) -> Iterato
     if not named or not len(strangers):
         return
     records, commonest = known.sum() + unknown.sum(), strangers[0]
-    problem = f"has an unknown category in {unknown.sum():,} of {records:,} records"
-    if unknown.sum() <= known.sum():
-        if commonest >= max(records / 4, _TELLING_RECORDS):  # as where 0 and 1 became 1 and 2
-            yield Mismatch(field.name, problem, is_plain=False)
-        return
     # Training would have named a category that is this common.
     outranks = commonest > 2 * known.max(initial=0) or (
         commonest >= 40 and not model.recipe.private
@@ -77,10 +72,13 @@ def _unknown_categories(model: Model, field: Field, counts: IntArray) -> Iterato
     is_foreign = 100 * known.sum() <= records < 2 * strangers.sum() and records * len(named) >= 200
     ours, theirs = ({key[0].isdigit() for key in it} for it in (named, found["key"]))
     is_other_kind = records > 1 and not ours & theirs
-    if is_common or is_foreign or is_other_kind:
+    problem = f"has an unknown category in {unknown.sum():,} of {records:,} records"
+    if unknown.sum() > known.sum() and (is_common or is_foreign or is_other_kind):
         is_stark = records >= _TELLING_RECORDS and not known.any() and 4 * commonest >= records
         is_telling = is_stark or (records >= 3 * _TELLING_RECORDS and (is_common or is_foreign))
         yield Mismatch(field.name, problem, bool(is_telling or is_other_kind))
+    elif commonest >= max(records / 5, _TELLING_RECORDS):  # as where 0 and 1 became 1 and 2
+        yield Mismatch(field.name, problem, is_plain=False)
 
 
 def _other_scale(
