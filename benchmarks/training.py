@@ -30,6 +30,7 @@ from cohortveil.learn.sgd.network import NetworkLearner
 from cohortveil.learn.sgd.optimizer import Tuning
 from cohortveil.learn.sgd.plan import TrainingPlan, default_delta
 from cohortveil.outcomes.binary import Binary
+from cohortveil.outcomes.losses import as_targets
 from cohortveil.privacy.noise import Randomness
 from cohortveil.results import load_results
 
@@ -143,7 +144,7 @@ def _milliseconds(train, steps):
 
 def _step_row(name, design, labels, hidden, batch, owners=None):
     owners = np.arange(len(labels)) if owners is None else owners
-    examples = Examples.grouped(design, labels, owners)
+    examples = Examples.grouped(design, as_targets(labels), owners)
     learner = (
         NetworkLearner(examples, hidden, Randomness(None)) if hidden else LinearLearner(examples)
     )

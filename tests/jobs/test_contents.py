@@ -21,6 +21,7 @@ from sklearn.tree import DecisionTreeClassifier
 import cohortveil
 from cohortveil.attacks.contents import search_contents
 from cohortveil.learn.external.adapt import adapt
+from cohortveil.outcomes.binary import Binary
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 NUMBERS = ["age", "a", "b", "c"]
@@ -55,7 +56,7 @@ MEMBERS = make_table(1200)
 def found(model, columns=NUMBERS, table=MEMBERS):
     def inspect(orders, search):
         cells = {name: table[name].array[orders(place)] for place, name in enumerate(columns)}
-        adapt(model, ["1"]).inspect(pd.DataFrame(cells), search)
+        adapt(model, Binary(column="y")).inspect(pd.DataFrame(cells), search)
 
     counts = search_contents(inspect, table.id.to_numpy())
     return {key: it for key, it in counts.items() if it and key != "columns"}

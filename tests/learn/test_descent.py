@@ -11,6 +11,7 @@ from cohortveil.learn.sgd.linear import LinearLearner
 from cohortveil.learn.sgd.network import NetworkLearner, network_in
 from cohortveil.learn.sgd.optimizer import Tuning
 from cohortveil.learn.sgd.plan import TrainingPlan
+from cohortveil.outcomes.losses import as_targets
 from cohortveil.privacy.noise import Randomness
 from tests.learn.tables import planned, recipe_with
 
@@ -27,7 +28,7 @@ def features(count, seed=0):
 
 def examples_of(matrix, labels, owners):
     design = Design(matrix[:, :DENSE], sparse.csr_array(matrix[:, DENSE:]))
-    return Examples.grouped(design, labels, owners)
+    return Examples.grouped(design, as_targets(labels), owners)
 
 
 def learner_of(matrix, labels, owners, hidden):

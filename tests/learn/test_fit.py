@@ -138,7 +138,7 @@ def test_given_hyperparameters_are_used_exactly_and_nothing_is_added(cohort):
     )
     assert tuning.momentum == tuning.average == tuning.weight_decay == 0
     assert [len(layer.bias) for layer in model.scorer.layers] == [3, 2, 1]
-    assert (model.calibration.slope, model.calibration.intercept) == (1, 0)
+    assert (model.head.slope, model.head.intercepts) == (1, (0,))
 
 
 @pytest.mark.parametrize("recipe", CORE_RECIPES)

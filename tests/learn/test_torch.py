@@ -9,6 +9,7 @@ from cohortveil.learn.families.pytorch import TorchLearner
 from cohortveil.learn.features.design import Design, Examples
 from cohortveil.learn.fit import fit
 from cohortveil.learn.recipe import recipe_of
+from cohortveil.outcomes.losses import as_targets
 from cohortveil.privacy.noise import Randomness
 from tests.learn.tables import cohort_of, recipe_with, records
 
@@ -131,7 +132,7 @@ def test_no_module_can_mix_records_or_store_them(first):
     learner = TorchLearner(
         module,
         build,
-        Examples.grouped(design, matrix[:, 0] > 0, np.arange(21)),
+        Examples.grouped(design, as_targets(matrix[:, 0] > 0), np.arange(21)),
         "cpu",
         Randomness(0),
     )

@@ -121,9 +121,9 @@ def test_values_outside_the_training_rows_have_no_say():
     among = cohort_of(pl.concat([table, *[strangers] * 9])).take(np.arange(len(table)))
     among = among.with_codes({PATIENT: alone.patients})
     one, other = (fit(cohort, recipe_with(epsilon=3), "patient", 7) for cohort in (alone, among))
-    assert (one.layout, one.tuning, one.calibration) == (
+    assert (one.layout, one.tuning, one.head) == (
         other.layout,
         other.tuning,
-        other.calibration,
+        other.head,
     )
     assert np.array_equal(one.scorer.layers[0].weights, other.scorer.layers[0].weights)

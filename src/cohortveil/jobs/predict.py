@@ -41,7 +41,7 @@ def checked_records(
 ) -> tuple[Extract, Cohort]:
     model = as_written(model, written)
     extract = open_records(data, model.columns, model.spelling, keep)
-    cohort = coded_records(model, extract, "study" if written.decimal else "model")
+    cohort = coded_records(model, extract, "option" if written.decimal else "model")
     found = list(mismatches(model, cohort))
     problems = [f"Column '{it.column}' {it.problem}." for it in found if it.is_plain]
     problems += [

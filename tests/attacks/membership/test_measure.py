@@ -15,6 +15,8 @@ from cohortveil.attacks.membership.splits import references_for
 from cohortveil.attacks.settings import Margins
 from cohortveil.attacks.target import Scored
 from cohortveil.errors import InputError
+from cohortveil.outcomes.binary import Binary
+from cohortveil.outcomes.task import Truth
 from cohortveil.stats.bootstrap import Resampler
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -90,7 +92,9 @@ def test_one_reference_that_gives_a_risk_of_zero_does_not_make_a_member():
     risks[0, 0] = 0
     references = [Scored(*model) for model in zip(sides, risks, strict=True)]
     target = Scored(sides[0], np.array([0.3, 0.6]))
-    as_usual, doubled = rmia(Evidence.gather(np.ones(2, bool), target, references))
+    as_usual, doubled = rmia(
+        Evidence.gather(Truth(Binary(column="y"), np.ones(2, bool), np.ones(2)), target, references)
+    )
     assert doubled == pytest.approx(np.log(2))
     assert as_usual < doubled / 2
 

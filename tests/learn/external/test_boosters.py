@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 from cohortveil.errors import InputError
 from cohortveil.learn.external.adapt import adapt
+from cohortveil.outcomes.binary import Binary
 
 random = np.random.default_rng(0)
 TABLE = pd.DataFrame(
@@ -33,7 +34,7 @@ def test_lightgbm_predicts_and_refits_as_itself(form, lightgbm_model, tmp_path):
     if "file" in form:
         text, given = given.model_to_string(), tmp_path / "model.txt"
         given.write_text(text, newline="\r\n" if "windows" in form else "\n")
-    model, expected = adapt(given, ["1"]), lightgbm_model.predict_proba(TABLE)[:, 1]
+    model, expected = adapt(given, Binary(column="y")), lightgbm_model.predict_proba(TABLE)[:, 1]
     assert (model.columns, model.categories) == (("lab", "ward"), {"ward": ["a", "b", "c"]})
     np.testing.assert_allclose(model.risks(TABLE), expected)
     np.testing.assert_allclose(model.refitted(TABLE, LABELS, 0)(TABLE), expected)
@@ -54,7 +55,7 @@ def test_a_damaged_lightgbm_file_is_refused(pattern, damage, lightgbm_model, tmp
     text = lightgbm_model.booster_.model_to_string()
     (tmp_path / "model.txt").write_text(re.sub(pattern, damage, text, count=1))
     with pytest.raises(InputError, match=r"model\.txt is"):
-        adapt(tmp_path / "model.txt", ["1"])
+        adapt(tmp_path / "model.txt", Binary(column="y"))
 
 
 @pytest.mark.parametrize("key", ["left_children", "right_children", "split_indices"])
@@ -65,7 +66,7 @@ def test_an_xgboost_index_out_of_range_is_refused(key, index, tmp_path):
     stored["learner"]["gradient_booster"]["model"]["trees"][1][key][0] = index
     (tmp_path / "model.json").write_text(json.dumps(stored))
     with pytest.raises(InputError, match="damaged"):
-        adapt(tmp_path / "model.json", ["1"])
+        adapt(tmp_path / "model.json", Binary(column="y"))
 
 
 def test_a_binary_xgboost_file_with_a_bad_child_is_refused(tmp_path):
@@ -75,7 +76,7 @@ def test_a_binary_xgboost_file_with_a_bad_child_is_refused(tmp_path):
     stored[first : first + 4] = (10**8).to_bytes(4, "big")
     (tmp_path / "model.ubj").write_bytes(stored)
     with pytest.raises(InputError, match=r"model\.ubj is"):
-        adapt(tmp_path / "model.ubj", ["1"])
+        adapt(tmp_path / "model.ubj", Binary(column="y"))
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -87,7 +88,7 @@ def test_the_lines_in_a_pickles_refusal_convert_it(name, converted, tmp_path):
     else:
         joblib.dump(LogisticRegression().fit(np.eye(2), [0, 1]), tmp_path / name)
     with pytest.raises(InputError) as refusal:
-        adapt(tmp_path / name, ["1"])
+        adapt(tmp_path / name, Binary(column="y"))
     exec(str(refusal.value).split("\n\n")[1], {})
-    model = adapt((tmp_path / name).with_suffix(converted), ["1"])
+    model = adapt((tmp_path / name).with_suffix(converted), Binary(column="y"))
     assert model.risks(TABLE.assign(ward=1.0)).shape == (600,)

@@ -65,7 +65,7 @@ def cells_for(external, data, columns=INPUTS):
 
 
 def risks_of(model, data, columns=INPUTS):
-    external = adapt(model, ("1",))
+    external = adapt(model, Binary(column="y"))
     return checked_risks(external.risks, cells_for(external, data, columns))
 
 
@@ -124,7 +124,10 @@ def test_xgboost_file_gives_up_its_depth_and_learning_rate(frame, tmp_path):
     xgboost = pytest.importorskip("xgboost")
     model = xgboost.XGBClassifier(n_estimators=7, max_depth=3, learning_rate=0.05)
     fitted(model, frame[NUMBERS], frame).save_model(tmp_path / "model.json")
-    saved, live = adapt(tmp_path / "model.json", ()), adapt(model, ())
+    saved, live = (
+        adapt(tmp_path / "model.json", Binary(column="y")),
+        adapt(model, Binary(column="y")),
+    )
     assert (saved.guessed_recipe, live.guessed_recipe) == (True, False)
     for external in (saved, live):
         again = external.refitted(frame[NUMBERS][MEMBERS], frame.y.to_numpy()[MEMBERS] == 1, 0)
@@ -157,7 +160,7 @@ def test_skops_file_with_an_unknown_type_is_not_loaded(frame, tmp_path):
     model = make_pipeline(FunctionTransformer(pd.DataFrame.abs), LogisticRegression())
     skops.io.dump(fitted(model, frame[NUMBERS], frame), tmp_path / "model.skops")
     with pytest.raises(InputError, match=r"could run code: pandas"):
-        adapt(tmp_path / "model.skops", ())
+        adapt(tmp_path / "model.skops", Binary(column="y"))
 
 
 def test_skops_file_with_a_damaged_tree_is_refused(frame, tmp_path):
@@ -165,7 +168,7 @@ def test_skops_file_with_a_damaged_tree_is_refused(frame, tmp_path):
     model[1].tree_.feature[0] = len(NUMBERS)
     skops.io.dump(model, tmp_path / "model.skops")
     with pytest.raises(InputError, match="damaged"):
-        adapt(tmp_path / "model.skops", ())
+        adapt(tmp_path / "model.skops", Binary(column="y"))
 
 
 def empty_zip():
@@ -195,7 +198,7 @@ def test_unusable_files_are_refused(tmp_path, name, content, message):
         pytest.importorskip(extra)
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=message):
-        adapt(tmp_path / name, ())
+        adapt(tmp_path / name, Binary(column="y"))
 
 
 @pytest.mark.parametrize("zipmap", [True, False])
@@ -235,7 +238,7 @@ def test_queries_keep_each_records_own_cells(frame, convert):
     data = convert(frame.assign(y=frame.y.where(np.arange(600) != 7)))
     columns = {name: Column(role="feature", type=kind) for name, kind in TYPES.items()}
     cohort = load_cohort(Source(missing=("?",)), columns, OUTCOME, data)
-    verbatim = Verbatim.of(cohort, cells_for(adapt(len, ()), data))
+    verbatim = Verbatim.of(cohort, cells_for(adapt(len, Binary(column="y")), data))
     rows = np.arange(599)[::-1]
     queries = verbatim.cohort.take(rows)
     norm = cohort.fields["a1c"].values.index_of("Norm")
@@ -249,12 +252,14 @@ def test_function_gets_a_typed_files_own_types(frame, tmp_path):
     frame = frame.assign(day=pd.Timestamp("2020-02-29")).reset_index(drop=True)
     frame.to_parquet(tmp_path / "table.parquet")
     columns = ["zip", "a1c", "age", "lab", "day"]
-    cells = cells_for(adapt(len, ()), tmp_path / "table.parquet", columns)
+    cells = cells_for(adapt(len, Binary(column="y")), tmp_path / "table.parquet", columns)
     pd.testing.assert_frame_equal(cells, frame[columns])
 
 
 def test_refit_is_seeded_and_passes_categories_that_it_never_saw(frame):
-    external = adapt(fitted(pipeline(RandomForestClassifier(3)), frame[INPUTS], frame), ())
+    external = adapt(
+        fitted(pipeline(RandomForestClassifier(3)), frame[INPUTS], frame), Binary(column="y")
+    )
     part = frame[frame.code != "I10"]
     first, second, other = (
         external.refitted(part[INPUTS], part.y.to_numpy() == 1, seed)(frame[INPUTS])
@@ -270,16 +275,16 @@ def test_search_is_audited_as_its_best_model(frame, csv):
 
 def test_frozen_parts_are_never_refitted(frame):
     frozen = FrozenEstimator(fitted(LogisticRegression(), frame[NUMBERS], frame))
-    assert adapt(frozen, ()).refit is None
-    assert adapt(make_pipeline(frozen), ()).refit is None
+    assert adapt(frozen, Binary(column="y")).refit is None
+    assert adapt(make_pipeline(frozen), Binary(column="y")).refit is None
 
 
 def test_named_classes_follow_the_outcomes_positive_values(frame):
     model = LogisticRegression().fit(frame[NUMBERS], np.where(frame.y, "<30", "NO"))
-    risks = adapt(model, ("<30",)).risks(frame[NUMBERS])
+    risks = adapt(model, Binary(column="y", positive="<30")).risks(frame[NUMBERS])
     assert risks == pytest.approx(model.predict_proba(frame[NUMBERS])[:, 0])
     with pytest.raises(InputError, match="classes"):
-        adapt(model, ("yes",))
+        adapt(model, Binary(column="y", positive="yes"))
 
 
 def test_model_trained_on_other_spellings_is_refused(frame, csv):

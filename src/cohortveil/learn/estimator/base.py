@@ -18,10 +18,13 @@ from sklearn.utils.validation import (
 )
 
 from cohortveil.arrays import FloatArray
+from cohortveil.data.cohort import Cohort
 from cohortveil.data.load import load_cohort
+from cohortveil.data.parse.dates import parse_dates
 from cohortveil.data.schema import AGE_UNITS, Column, ColumnType, source_of
 from cohortveil.data.spelling import cell_text, header_key
 from cohortveil.errors import InputError
+from cohortveil.findings import SMALLEST_NAMED_GROUP
 from cohortveil.learn.explanation import effects, explained
 from cohortveil.learn.fit import fit
 from cohortveil.learn.recipe import Recipe, recipe_of
@@ -42,7 +45,8 @@ class PrivateEstimator(BaseEstimator):  # type: ignore[misc]
     patient : the column of patient ids, which is never an input. Without it or `groups`, each
         row is a person.
     columns : settings by column as in a study file, such as `{"diag": {"type": "icd10"}}`.
-        Other columns are numbers, dates or categories according to their dtype.
+        Other columns are numbers, dates or categories according to their dtype. A private model
+        needs the `type` of a column that has text for only a few patients.
     settings : any further keys of a `[models.NAME]` table, such as `{"epochs": 50}`.
     random_state : None keeps the noise secret. With a seed the model repeats, and so has no
         guarantee and can't be saved.
@@ -95,6 +99,8 @@ class PrivateEstimator(BaseEstimator):  # type: ignore[misc]
         source = source_of(patient=self.patient if groups is None else _GROUPS)
         task = task_from({"column": OUTCOME, **outcome})
         cohort = load_cohort(source, columns, task, frame.to_native(), private=recipe.private)
+        if recipe.private and nw.dependencies.is_into_dataframe(X):
+            self._refuse_types_from_stray_cells(frame, cohort)
         model = explained(fit(cohort, recipe, self.unit, _seed(self.random_state)), cohort)
         # A pickle holds the seed, which reveals the noise. And epsilon covers no timing.
         self.guarantee_ = None if model.seeded else model.guarantee
@@ -106,6 +112,23 @@ class PrivateEstimator(BaseEstimator):  # type: ignore[misc]
         """`importance_` in the order of the columns of `X`."""
         shares = self.importance_
         return np.array([shares.get(it, 0) + shares.get(f"{it} as text", 0) for it in self._names])
+
+    def _refuse_types_from_stray_cells(self, frame: nw.DataFrame[Any], cohort: Cohort) -> None:
+        """One `hemolysed` makes a frame hold its whole column as text, and the model would tell."""
+        typed = {header_key(name) for name, keys in (self.columns or {}).items() if "type" in keys}
+        for name in cohort.inputs:
+            if header_key(name) in typed or frame.schema[name] not in (nw.String, nw.Object):
+                continue
+            values = cohort.fields[name].values
+            is_text = values.is_not_null() & values.cast(pl.Float64, strict=False).is_null()
+            is_text &= parse_dates(values, None).is_null()
+            strays = len(np.unique(cohort.patients[is_text.to_numpy()[cohort.codes(name)]]))
+            if 0 < strays < min(SMALLEST_NAMED_GROUP, cohort.patient_count / 10):
+                raise InputError(
+                    f"Column '{name}' has text for only a few patients, so a private model can't "
+                    f"take its type from the frame. Give it in `columns`, as {{'{name}': "
+                    "{'type': 'category'}} or with 'type': 'number', 'words_missing': True."
+                )
 
     def _answers(self, X: Any) -> FloatArray:
         check_is_fitted(self, "model_")
