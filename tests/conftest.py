@@ -3,11 +3,14 @@ import signal
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
 import cohortveil
 from cohortveil.cli import main
+from cohortveil.outcomes.binary import Binary
+from cohortveil.outcomes.task import Truth
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -112,3 +115,7 @@ def command(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+def binary_truth(labels):
+    return Truth(Binary(column="y"), np.asarray(labels, bool), np.asarray(labels, bool))

@@ -247,8 +247,8 @@ def test_features_that_give_the_outcome_away_are_left_out(records):
 
 
 def test_faults_in_what_init_is_given(records, saved):
-    with pytest.raises(InputError, match="--positive which value of 'smoking'"):
-        draft_study(records, "smoking")
+    with pytest.raises(InputError, match="--positive which value of 'sex'"):
+        draft_study(records, "sex")
     with pytest.raises(InputError, match="one class"):
         draft_study(records, "smoking", ["always"])
     with pytest.raises(InputError, match="Did you mean 'readmitted'"):

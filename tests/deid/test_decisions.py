@@ -172,3 +172,47 @@ def test_the_record_counts_the_cells_that_changed(stays, strategy):
     assert "As in the source" not in age["meaning"]
     assert (record["rows"], record["kept_back"]) == (table.height, ["pulse"])
     assert "title" in record["unread"]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "disclosed"),
+    [
+        ("hiv", ["yes"] * 14 + ["no"] * 6, 10),
+        ("result", ["positive"] * 14 + ["negative"] * 6, 10),
+        ("vaccinated", ["yes"] * 14 + ["no"] * 6, 0),
+        ("asked", ["no"] * 8 + [None] * 7 + ["no", "yes"] + [None] * 3, 0),
+    ],
+)
+def test_bad_news_is_never_harmless_by_default(name, values, disclosed):
+    data = {"zone": [1] * 10 + [2] * 10, name: values}
+    results = release(data, {"zone": "category", name: {"role": "sensitive"}})
+    assert figure(results, "disclosed_patients") == disclosed
+
+
+@pytest.mark.parametrize(
+    ("name", "positive", "disclosed"),
+    [("verstorben", "ja", 10), ("home", "ja", 0), ("death", "nein", 0)],
+)
+def test_a_common_death_is_not_harmless(name, positive, disclosed):
+    data = {"zone": [1] * 10 + [2] * 10, name: [positive] * 14 + ["x"] * 6}
+    results = release(data, {"zone": "category"}, outcome={"column": name, "positive": positive})
+    assert figure(results, "disclosed_patients") == disclosed
+
+
+@pytest.mark.parametrize("stand_in", [0, 50])
+def test_a_copy_that_is_often_wrong_restates_too(stays, stand_in):
+    young = stays.filter(pl.col("age") < 90)
+    copy = pl.when(pl.int_range(pl.len()) % 3 > 0).then("age").otherwise(stand_in + pl.col("days"))
+    columns = {"age": "age", "copy": NUMBER}
+    results = release(young.with_columns(copy=copy), columns, {"search": "global", "k": 5})
+    assert results.table.group_by("age", "copy").len()["len"].min() >= 5
+
+
+@pytest.mark.parametrize("copy", [pl.col("age"), pl.col("age") >= 96])
+def test_no_column_tells_ages_over_89_apart(copy):
+    data = pl.DataFrame({"age": 60 + np.arange(4000) % 41}).with_columns(copy=copy)
+    study = {"columns": {"age": {"role": "quasi", "type": "age"}, "copy": FEATURE}}
+    held = cohortveil.deidentify(study | {"strategies": {"it": {"k": 5}}}, data)
+    assert (held.table, "tells them apart in 'copy'" in held.exceeded[0]) == (None, True)
+    mended = cohortveil.deidentify(study | tomllib.loads(decision(held).remedies[0]), data)
+    assert mended.table.columns == ["age"]

@@ -3,11 +3,10 @@ import pytest
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
-from cohortveil.outcomes.binary import Binary
-from cohortveil.outcomes.task import Truth
 from cohortveil.outcomes.utility import measure_utility, measure_utility_change
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.groups import Group
+from tests.conftest import binary_truth
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -22,10 +21,6 @@ RESAMPLER = Resampler.draw(1500, 300, 0)
 def rows(findings, metric, method=None, group="all"):
     wanted = (metric, method, group)
     return [row for row in findings.measures if (row.metric, row.method, row.group) == wanted]
-
-
-def truth(labels):
-    return Truth(Binary(column="y"), labels, labels)
 
 
 def calibration_error(labels, risks):
@@ -47,7 +42,7 @@ ORACLES = {
 
 @pytest.fixture(scope="module")
 def findings():
-    return measure_utility(truth(LABELS), PATIENTS, [(HELD, RISKS)], RESAMPLER)
+    return measure_utility(binary_truth(LABELS), PATIENTS, [(HELD, RISKS)], RESAMPLER)
 
 
 @pytest.mark.parametrize("metric", ORACLES)
@@ -78,14 +73,14 @@ def test_ten_patients_are_never_described_however_many_records_and_runs_they_hav
     labels, risks = np.arange(4000) % 2 == 0, np.where(patients < 10, 0.9, 0.001)
     groups = [Group("ward", str(size), np.flatnonzero(patients < size)) for size in (10, 11)]
     runs = [(np.ones(4000, bool), risks)] * 3
-    found = measure_utility(truth(labels), patients, runs, RESAMPLER, groups)
+    found = measure_utility(binary_truth(labels), patients, runs, RESAMPLER, groups)
     assert {row.group for row in found.measures} == {"all", "ward=11"}
     assert [row.details["patients"] for row in rows(found, "reliability")] == [190]
     assert not rows(found, "net_benefit")
 
 
 def test_risks_of_exactly_zero_and_one_give_finite_figures():
-    found = measure_utility(truth(LABELS), PATIENTS, [(HELD, RISKS.round())], RESAMPLER)
+    found = measure_utility(binary_truth(LABELS), PATIENTS, [(HELD, RISKS.round())], RESAMPLER)
     estimates = [row for row in found.measures if row.metric != "constant"]
     assert all(None not in (row.value, row.low, row.high) for row in estimates)
 
@@ -94,7 +89,7 @@ def test_a_change_is_paired(findings):
     worse = np.clip(RISKS + np.random.default_rng(1).normal(0, 0.03, 3000), 0, 1)
     group = Group("ward", "a", np.flatnonzero(PATIENTS < 700))
     found = measure_utility_change(
-        truth(LABELS), PATIENTS, [(HELD, worse)], [(HELD, RISKS)], RESAMPLER, [group]
+        binary_truth(LABELS), PATIENTS, [(HELD, worse)], [(HELD, RISKS)], RESAMPLER, [group]
     )
     for name, scored in [("all", HELD), ("ward=a", HELD & (PATIENTS < 700))]:
         (change,) = rows(found, "auroc_change", group=name)

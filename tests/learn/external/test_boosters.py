@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from cohortveil.errors import InputError
 from cohortveil.learn.external.adapt import adapt
 from cohortveil.outcomes.binary import Binary
+from tests.conftest import binary_truth
 
 random = np.random.default_rng(0)
 TABLE = pd.DataFrame(
@@ -37,7 +38,7 @@ def test_lightgbm_predicts_and_refits_as_itself(form, lightgbm_model, tmp_path):
     model, expected = adapt(given, Binary(column="y")), lightgbm_model.predict_proba(TABLE)[:, 1]
     assert (model.columns, model.categories) == (("lab", "ward"), {"ward": ["a", "b", "c"]})
     np.testing.assert_allclose(model.risks(TABLE), expected)
-    np.testing.assert_allclose(model.refitted(TABLE, LABELS, 0)(TABLE), expected)
+    np.testing.assert_allclose(model.refitted(TABLE, binary_truth(LABELS), 0)(TABLE), expected)
 
 
 @pytest.mark.parametrize(

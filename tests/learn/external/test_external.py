@@ -27,6 +27,7 @@ from cohortveil.learn.external.adapt import adapt
 from cohortveil.learn.external.cells import Verbatim, read_cells
 from cohortveil.learn.external.model import checked_risks
 from cohortveil.outcomes.binary import Binary
+from tests.conftest import binary_truth
 
 TEXT, NUMBERS = ["code", "zip", "a1c"], ["age", "lab"]
 INPUTS = [*TEXT, *NUMBERS]
@@ -130,7 +131,9 @@ def test_xgboost_file_gives_up_its_depth_and_learning_rate(frame, tmp_path):
     )
     assert (saved.guessed_recipe, live.guessed_recipe) == (True, False)
     for external in (saved, live):
-        again = external.refitted(frame[NUMBERS][MEMBERS], frame.y.to_numpy()[MEMBERS] == 1, 0)
+        again = external.refitted(
+            frame[NUMBERS][MEMBERS], binary_truth(frame.y.to_numpy()[MEMBERS] == 1), 0
+        )
         expected = model.predict_proba(frame[NUMBERS])[:, 1]
         assert again(frame[NUMBERS]) == pytest.approx(expected, abs=1e-4)
 
@@ -262,7 +265,7 @@ def test_refit_is_seeded_and_passes_categories_that_it_never_saw(frame):
     )
     part = frame[frame.code != "I10"]
     first, second, other = (
-        external.refitted(part[INPUTS], part.y.to_numpy() == 1, seed)(frame[INPUTS])
+        external.refitted(part[INPUTS], binary_truth(part.y.to_numpy() == 1), seed)(frame[INPUTS])
         for seed in (1, 1, 2)
     )
     assert list(first) == list(second) != list(other)
@@ -284,7 +287,7 @@ def test_named_classes_follow_the_outcomes_positive_values(frame):
     risks = adapt(model, Binary(column="y", positive="<30")).risks(frame[NUMBERS])
     assert risks == pytest.approx(model.predict_proba(frame[NUMBERS])[:, 0])
     with pytest.raises(InputError, match="classes"):
-        adapt(model, Binary(column="y", positive="yes"))
+        adapt(model, Binary(column="y", positive="yes")).risks(frame[NUMBERS])
 
 
 def test_model_trained_on_other_spellings_is_refused(frame, csv):

@@ -13,8 +13,8 @@ from cohortveil.data.cohort import Cohort
 from cohortveil.findings import Findings, Measure, Verdict, VerdictOutcome
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.estimate import Estimate, mean_over_runs
+from cohortveil.stats.predictions import Predictions
 from cohortveil.stats.runs import with_run_variance
-from cohortveil.stats.utility import Predictions
 
 CORRELATION_MARGIN = 0.95
 """A copy whose risks correlate this well with the model's can stand in for it."""

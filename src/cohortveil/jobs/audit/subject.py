@@ -99,7 +99,7 @@ def _from_external(records: AuditInput, members: BoolArray, model: Any) -> Audit
     from cohortveil.learn.external.adapt import adapt
     from cohortveil.learn.external.cells import Verbatim, read_cells
     from cohortveil.learn.external.contents.categories import flag_columns
-    from cohortveil.learn.external.model import Risks
+    from cohortveil.learn.external.model import Risks, checked_risks
 
     external, cohort = adapt(model, records.outcome), records.cohort
     inputs = {name: cohort.fields[name].column for name in cohort.inputs}
@@ -108,7 +108,7 @@ def _from_external(records: AuditInput, members: BoolArray, model: Any) -> Audit
     verbatim = Verbatim.of(cohort, cells)
 
     def answers(risks: Risks, queries: Cohort) -> FloatArray:
-        return external.answers(records.outcome, verbatim.cells(queries), risks)
+        return checked_risks(risks, verbatim.cells(queries))
 
     def refit_external(training: Cohort, seed: int) -> Predict:
         return partial(

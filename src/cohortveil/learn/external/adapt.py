@@ -5,6 +5,8 @@ from inspect import isbuiltin, isfunction
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from cohortveil.errors import InputError
 from cohortveil.learn.contents import Search
 from cohortveil.learn.external.contents.watching import inspect_object
@@ -43,7 +45,10 @@ def adapt(model: Any, task: Task) -> ExternalModel:
             search.skips("queries_only")  # what a function calls may be anywhere
         inspect_object(model, predict, cells, search)
 
-    return ExternalModel("function", predict, inspect)
+    def risks(cells: Any) -> Any:
+        return task.aligned(np.asarray(predict(cells), float))
+
+    return ExternalModel("function", risks, inspect)
 
 
 def _from_file(path: Path, task: Task) -> ExternalModel:

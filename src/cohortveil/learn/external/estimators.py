@@ -53,7 +53,7 @@ def from_estimator(estimator: Any, task: Task) -> ExternalModel:
         return as_numbers(cells, getattr(estimator, "n_features_in_", None))
 
     def risks(model: Any, cells: Any) -> Any:
-        return getattr(model, method)(inputs(cells))
+        return task.aligned(np.asarray(getattr(model, method)(inputs(cells)), float), support)
 
     def refit(cells: Any, truth: Truth, seed: int) -> Risks:
         fresh = clone(estimator)
@@ -72,7 +72,6 @@ def from_estimator(estimator: Any, task: Task) -> ExternalModel:
         categories=dict(_learned_categories(estimator)),
         categorical_dtype=_reads_categorical_dtype(estimator),
         refit=None if frozen else refit,
-        support=support,
     )
 
 

@@ -91,8 +91,10 @@ def from_lightgbm(model: Any, task: Task) -> ExternalModel:
 
     def risks(trained: Any, cells: Any) -> Any:
         answers = trained.predict(inputs(cells), num_threads=1)
-        has_one = classes is not None and answers.ndim == 1
-        return np.column_stack([1 - answers, answers]) if has_one else answers
+        if classes is None:
+            return task.aligned(answers)
+        answers = np.column_stack([1 - answers, answers]) if answers.ndim == 1 else answers
+        return task.aligned(answers, classes.tolist())
 
     def inspect(cells: Any, search: Search) -> None:
         show_stored((model, booster.pandas_categorical), cells, search)
@@ -119,7 +121,6 @@ def from_lightgbm(model: Any, task: Task) -> ExternalModel:
         categories=categories,
         categorical_dtype=True,
         refit=refit,
-        support=None if classes is None else classes.tolist(),
     )
 
 

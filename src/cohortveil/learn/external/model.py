@@ -10,7 +10,7 @@ import numpy as np
 from cohortveil.arrays import FloatArray
 from cohortveil.errors import InputError
 from cohortveil.learn.contents import Search
-from cohortveil.outcomes.task import Task, Truth
+from cohortveil.outcomes.task import Truth
 
 Risks = Callable[[Any], Any]
 """From a data frame of the user's own cells to the answer for each row."""
@@ -37,13 +37,6 @@ class ExternalModel:
     """Train its recipe on other rows and labels, from a seed."""
     guessed_recipe: bool = False
     """Whether the model kept too little of its settings for `refit` to be known as its own."""
-    support: Sequence[Any] | None = None
-    """The classes or times that the columns of its answers stand for, if it knows them."""
-
-    def answers(self, task: Task, cells: Any, risks: Risks | None = None) -> FloatArray:
-        """Its own, or those of a model that `refitted` made."""
-        answers = checked_risks(risks or self.risks, cells)
-        return task.aligned(answers, self.support)
 
     def refitted(self, cells: Any, truth: Truth, seed: int) -> Risks:
         assert self.refit is not None

@@ -42,7 +42,7 @@ class _Answers:
             within = np.abs(outputs - 0.5).max() <= 0.5 + 1e-5
             add_up = outputs.shape[1] == 1 or np.allclose(outputs.sum(1), 1, atol=1e-4)
             self._are_logits = not (within and add_up)
-        return self._task.from_network(outputs, self._are_logits)
+        return self._task.aligned(self._task.from_network(outputs, self._are_logits))
 
 
 def from_torch(module: Any, task: Task) -> ExternalModel:

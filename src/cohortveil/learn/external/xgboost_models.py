@@ -121,7 +121,7 @@ def from_xgboost(model: Any, task: Task) -> ExternalModel:
         )
 
     def risks(trained: Any, cells: Any) -> Any:
-        return trained.predict(matrix(cells))
+        return task.aligned(trained.predict(matrix(cells)))
 
     def inspect(cells: Any, search: Search) -> None:
         category_columns(cells, search)
