@@ -122,7 +122,9 @@ def test_a_card_lists_exactly_what_predict_needs_and_nothing_of_the_source(table
 
 def test_an_evaluation_finds_risks_that_are_too_low_elsewhere(table):
     model = cohortveil.train(study("binary"), table, workers=1).model
-    sicker = stays(seed=3).with_columns(died=(pl.col("died") == 1) | (pl.int_range(pl.len()) % 3 == 0))
+    sicker = stays(seed=3).with_columns(
+        died=(pl.col("died") == 1) | (pl.int_range(pl.len()) % 3 == 0)
+    )
     results = cohortveil.evaluate(study("binary"), sicker, model=model)
     assert results.select(metric="calibration_intercept")[0].low > 0.5
     assert "They differ from what was seen" in results.to_html()

@@ -60,7 +60,8 @@ def plan_for(
     delta: float | None = None,
 ) -> TrainingPlan:
     units = np.count_nonzero(np.bincount(_owners(cohort, unit)))
-    return plan_training(recipe, int(units), unit, len(cohort.inputs), randomness, delta)
+    numbers = sum(cohort.fields[name].numbers is not None for name in cohort.inputs)
+    return plan_training(recipe, int(units), unit, len(cohort.inputs), randomness, delta, numbers)
 
 
 def guarantee_of(plan: TrainingPlan, cohort: Cohort) -> Guarantee | None:

@@ -44,13 +44,18 @@ class Encoding:
     """The features, and the rough figures from which defaults are derived."""
 
     layout: MatrixLayout
-    energy: float
-    """The mean squared norm of a record's features, with 1 for the bias."""
+    energies: FloatArray
+    """The mean square of each feature."""
     head: Head
     start: Start
     mean_records: float
     many_records: float
     """A number of records that few units exceed."""
+
+    @property
+    def energy(self) -> float:
+        """The mean squared norm of a record's features, with 1 for the bias."""
+        return 1 + float(self.energies.sum())
 
 
 def learn_encoding(
@@ -80,7 +85,7 @@ def learn_encoding(
     delta /= max(vocabularies + truth.task.needs_threshold, 1)
 
     parts: list[QuantileTransform | Vocabulary] = []
-    energy = 1.0
+    dense, indicators = list[float](), list[float]()
     for name, values in numbers.items():
         field, codes = cohort.fields[name], cohort.codes(name)
         if values is None:
@@ -93,18 +98,18 @@ def learn_encoding(
                 named = _named(field, grouping, tally, histograms, delta)
                 vocabulary = _vocabulary(name, grouping, named, units, bool(noise))
                 parts.append(vocabulary)
-                energy += float(np.square(vocabulary.heights) @ vocabulary.shares)
+                indicators.extend(np.square(vocabulary.heights) * vocabulary.shares)
         else:
             counts = np.bincount(codes[sample.firsts], minlength=len(values))
             distribution = histograms.distribution(values, counts, levels)
-            transform, its_energy = _quantile_transform(
+            transform, energies = _quantile_transform(
                 name, field, distribution, histograms.deviation(), units
             )
             parts.append(transform)
-            energy += its_energy
+            dense += energies
     return Encoding(
         MatrixLayout(parts=tuple(parts)),
-        energy,
+        np.array([*dense, *indicators]),
         *truth.task.head(truth, Survey(histograms, outcome_weight, delta, units)),
         *_records_per_unit(sample.sizes, histograms, summary_weight),
     )
@@ -144,8 +149,8 @@ def _vocabulary(
 
 def _quantile_transform(
     name: str, field: Field, distribution: Distribution, deviation: float, total: int
-) -> tuple[QuantileTransform, float]:
-    """The transform, and a record's mean squared features."""
+) -> tuple[QuantileTransform, list[float]]:
+    """The transform, and the mean square of each of its features."""
     points, counts = _with_tails(distribution, field, deviation, total)
     blank_share = min(distribution.blanks / total, 1.0)
     knots, features = np.zeros(1), []
@@ -159,16 +164,16 @@ def _quantile_transform(
         features = list(
             _shapes(knots, scores, points, counts, bend=deviation < _BEND_NOISE * total)
         )
-    squares = math.fsum(counts @ np.interp(points, knots, feature) ** 2 for feature in features)
+    squares = [float(counts @ np.interp(points, knots, it) ** 2 / total) for it in features]
     blank = [0.0] * len(features)
     if 0 < blank_share < 1:
         features.append(np.full(len(knots), -_BLANK_SCALE * blank_share))
         blank.append(_BLANK_SCALE * (1 - blank_share))
-        squares += total * _BLANK_SCALE**2 * blank_share * (1 - blank_share)
+        squares.append(_BLANK_SCALE**2 * blank_share * (1 - blank_share))
     heights = [feature.astype(np.float32).tolist() for feature in features]
     return QuantileTransform(
         column=name, knots=knots.tolist(), heights=heights, blank=blank
-    ), float(squares / total)
+    ), squares
 
 
 def _with_tails(

@@ -146,10 +146,13 @@ def train_network(
     plan: TrainingPlan,
     tuning: Tuning,
     randomness: Randomness,
+    first_weights: FloatArray | None = None,
 ) -> Network:
     is_simple = not hidden and examples.loss != SOFTMAX
     learner = LinearLearner(examples) if is_simple else NetworkLearner(examples, hidden, randomness)
     learner.parameters[-examples.outputs :] = tuning.first_logits
+    if first_weights is not None:
+        learner.parameters[: first_weights.size] = first_weights.ravel()
     plan.descend(learner, tuning, randomness)
     return network_in(learner.parameters, examples, hidden)
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -121,6 +121,11 @@ class TrainingPlan:
         if not np.isfinite(learner.parameters).all():
             raise InputError("Training diverged. Lower 'learning_rate' or 'weight_decay'.")
 
+    def in_phases(self, shares: Sequence[float]) -> list["TrainingPlan"]:
+        """Plans that take its steps one after another, and together no more."""
+        ends = np.round(np.cumsum([0, *shares]) / sum(shares) * self.steps)
+        return [replace(self, steps=int(steps)) for steps in np.diff(ends)]
+
     def batches(self, units: int, randomness: Randomness) -> Iterator[IntArray]:
         """One batch for each step, empty or not, that holds each unit independently.
 
@@ -149,12 +154,16 @@ def plan_training(
     inputs: int,
     randomness: Randomness,
     ledger_delta: float | None = None,
+    numbers: int = 0,
 ) -> TrainingPlan:
-    """Count the units with noise, and derive everything else from that count alone."""
+    """Count the units with noise, and derive everything else from that count alone.
+
+    `numbers` says how many of the inputs are not categories.
+    """
     if not recipe.private:
         return TrainingPlan(unit, units, *sampling(units, *_batching(recipe, units)))
     if recipe.public_count:
-        return _private_plan(recipe, recipe.public_count, unit, inputs, None, ledger_delta)
+        return _private_plan(recipe, recipe.public_count, unit, inputs, numbers, None, ledger_delta)
     noise = FIXED_COUNT_NOISE
     if recipe.epsilon:
         delta = recipe.delta or ledger_delta or default_delta(1)
@@ -163,7 +172,7 @@ def plan_training(
     # A count below its own noise says nothing. Three digits let a study's runs share their plans.
     units = math.ceil(float(f"{max(noisy, noise):.3g}"))
     return _private_plan(
-        recipe, units, unit, inputs, Gaussian(name="count", noise=noise), ledger_delta
+        recipe, units, unit, inputs, numbers, Gaussian(name="count", noise=noise), ledger_delta
     )
 
 
@@ -173,6 +182,7 @@ def _private_plan(
     units: int,
     unit: Unit,
     inputs: int,
+    numbers: int,
     count: Mechanism | None,
     ledger_delta: float | None,
 ) -> TrainingPlan:
@@ -181,7 +191,7 @@ def _private_plan(
     most_units = units + (round(4 * count.noise) if count else 0)
     if recipe.delta and (problem := delta_problem(delta, most_units)):
         raise InputError(problem)
-    encoding_noise, calibration_noise = _side_noise(recipe, delta, units, inputs)
+    encoding_noise, calibration_noise = _side_noise(recipe, delta, units, inputs, numbers)
     encoding = ThresholdedGaussian(
         name="encoding", noise=encoding_noise, threshold_delta=delta * _THRESHOLD_SHARE_OF_DELTA
     )
@@ -244,7 +254,7 @@ def _batching(recipe: DescentRecipe, units: int) -> tuple[int, int]:
 
 
 def _side_noise(
-    recipe: DescentRecipe, delta: float, units: int, inputs: int
+    recipe: DescentRecipe, delta: float, units: int, inputs: int, numbers: int
 ) -> tuple[float, float]:
     """The noise of the encoding and of the calibration.
 
@@ -257,7 +267,10 @@ def _side_noise(
     whole = _whole_noise(recipe, recipe.epsilon, delta)
     scarcity = whole / units
     encoding_share = min(max(6 * math.sqrt(scarcity * math.sqrt(inputs)), 0.05), 0.35)
-    calibration_share = min(max(2.5 * math.sqrt(scarcity), 0.02), 0.1)
+    # A category must pass a threshold to be named, but a number needs only a rough histogram.
+    for_numbers = min(max(1500 * inputs * scarcity**2, 0.15), encoding_share)
+    encoding_share += (for_numbers - encoding_share) * numbers / inputs
+    calibration_share = min(max(2.5 * math.sqrt(scarcity), 0.02), 0.06)
     return whole / math.sqrt(encoding_share), whole / math.sqrt(calibration_share)
 
 
