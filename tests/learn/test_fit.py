@@ -8,6 +8,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
+import cohortveil
 from benchmarks.one_hot import one_hot, standard_layout
 from cohortveil.data.load import load_cohort
 from cohortveil.data.schema import Column, Source
@@ -17,6 +18,7 @@ from cohortveil.learn.families.boosting import from_scikit_learn, from_xgboost
 from cohortveil.learn.features.layout import MatrixLayout
 from cohortveil.learn.fit import fit
 from cohortveil.learn.sgd.linear import LinearLearner
+from cohortveil.learn.sgd.plan import TrainingPlan
 from cohortveil.outcomes.binary import Binary
 from cohortveil.privacy.histograms import NoisyHistograms
 from cohortveil.privacy.noise import Randomness
@@ -233,3 +235,20 @@ def test_bad_recipes(settings, cause):
 def test_no_records(cohort):
     with pytest.raises(InputError, match="no records"):
         fit(cohort.take(np.zeros(len(cohort), bool)), recipe_with(), "patient", 0)
+
+
+def test_phases_take_the_steps_that_were_paid_for_and_no_more(monkeypatch):
+    random, descents, descend = np.random.default_rng(0), [], TrainingPlan.descend
+    X = random.normal(size=(1500, 30))
+
+    def spy(plan, learner, tuning, randomness):
+        descents.append((plan.steps, plan.noise, tuning.clip))
+        descend(plan, learner, tuning, randomness)
+
+    monkeypatch.setattr(TrainingPlan, "descend", spy)
+    model = cohortveil.PrivateClassifier(settings={"calibrate": False}).fit(X, X[:, 0] > 0)
+    paid = model.guarantee_.mechanism("dp-sgd")
+    assert len(descents) > 2
+    assert sum(steps for steps, _, _ in descents) == paid.steps
+    assert all(noise == paid.noise and clip for _, noise, clip in descents)
+    assert next(iter(model.importance_)) == "x0"

@@ -15,7 +15,7 @@ from cohortveil.learn.recipe import DescentRecipe
 from cohortveil.learn.sgd.network import Layer, Network, train_network
 from cohortveil.learn.sgd.optimizer import Tuning
 from cohortveil.learn.sgd.plan import TrainingPlan
-from cohortveil.learn.sgd.preconditioning import is_noisy, train_in_phases
+from cohortveil.learn.sgd.preconditioning import is_phased, train_in_phases
 from cohortveil.learn.sgd.shrinkage import shrunk
 from cohortveil.privacy.noise import Randomness
 from cohortveil.settings import Unit
@@ -29,13 +29,12 @@ def fit(
     plan: TrainingPlan | None,
 ) -> Model:
     def descend(examples: Examples, plan: TrainingPlan, tuning: Tuning, encoding: Encoding) -> Any:
-        if not recipe.private or recipe.layers or recipe.hand_tuned:
-            return train_network(examples, recipe.layers, plan, tuning, randomness)
-        if is_noisy(plan, encoding):
+        if is_phased(recipe, plan, encoding):
             network = train_in_phases(examples, plan, tuning, encoding, randomness)
         else:
-            network = train_network(examples, (), plan, tuning, randomness)
-        return shrunk(network, plan, tuning, encoding)
+            network = train_network(examples, recipe.layers, plan, tuning, randomness)
+        shrinks = recipe.private and not recipe.layers and not recipe.hand_tuned
+        return shrunk(network, plan, tuning, encoding) if shrinks else network
 
     return fit_by_descent(cohort, recipe, unit, randomness, plan, descend)
 

@@ -14,16 +14,19 @@ from scipy import sparse
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.learn.features.design import Design, Examples
 from cohortveil.learn.features.encoding import Encoding
+from cohortveil.learn.recipe import DescentRecipe
 from cohortveil.learn.sgd.linear import clipped_total
 from cohortveil.learn.sgd.network import Layer, Network, train_network
 from cohortveil.learn.sgd.optimizer import Tuning
 from cohortveil.learn.sgd.plan import TrainingPlan
 from cohortveil.privacy.noise import Randomness
 
-_PHASES = (0.04, 0.22, 0.2, 0.54)
+_PHASES = (0.06, 0.16, 0.16, 0.16, 0.46)
 """Shares of the steps. The first finds the means."""
 _NOISY = 0.009
-_NOISE_FLOOR, _MOST_ENERGY = 0.15, 3.0
+_NOISE_FLOOR, _MOST_ENERGY = 0.15, 6.0
+WIDER_CLIP = 1.3
+"""Of the default, since the features that matter are largest in the rare positive records."""
 
 
 class _MeanLearner:
@@ -36,8 +39,10 @@ class _MeanLearner:
         return -clipped_total(self._own[batch], np.arange(len(batch) + 1), clip or math.inf)
 
 
-def is_noisy(plan: TrainingPlan, encoding: Encoding) -> bool:
+def is_phased(recipe: DescentRecipe, plan: TrainingPlan, encoding: Encoding) -> bool:
     """Whether the cohort is small for its number of features. If not, phases only slow descent."""
+    if recipe.kind != "logistic" or recipe.hand_tuned or plan.steps < 50:
+        return False
     noise = plan.noise / (plan.expected_batch * math.sqrt(plan.steps))
     return bool(encoding.energies.any()) and encoding.energy * noise > _NOISY
 
@@ -52,7 +57,8 @@ def train_in_phases(
     design, energies, done = examples.design, encoding.energies, 0
     split, (centring, *phases) = design.dense.shape[1], plan.in_phases(_PHASES)
     means = _means(examples, centring, float(energies[:split].sum()), randomness)
-    weights, bias = np.zeros((design.width, examples.outputs)), np.array(tuning.first_logits)
+    weights: FloatArray = np.zeros((design.width, examples.outputs))
+    bias = np.array(tuning.first_logits)
     scales = np.ones(design.width, np.float32)
     for phase in phases:
         indicators = design.sparse

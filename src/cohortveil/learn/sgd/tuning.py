@@ -7,6 +7,7 @@ from cohortveil.learn.features.encoding import Encoding
 from cohortveil.learn.recipe import DescentRecipe
 from cohortveil.learn.sgd.optimizer import Tuning
 from cohortveil.learn.sgd.plan import TrainingPlan
+from cohortveil.learn.sgd.preconditioning import WIDER_CLIP, is_phased
 
 _CLIP_SHARE = 0.4
 """Of the norm of a unit's features. Rare outcomes get clipped, which calibration undoes."""
@@ -36,6 +37,8 @@ def tune(recipe: DescentRecipe, plan: TrainingPlan, encoding: Encoding) -> Tunin
         rate = _adam_rate(plan, linear)
     else:
         rate = _sgd_rate(tuning, plan, encoding, linear)
+    if is_phased(recipe, plan, encoding) and recipe.clip is None:
+        tuning = replace(tuning, clip=(tuning.clip or 0) * WIDER_CLIP)
     return replace(tuning, learning_rate=recipe.learning_rate or rate)
 
 
