@@ -224,7 +224,7 @@ def null_outcomes(audits, records=10_000):
         "groups": subgroups(cohort, study.risk),
     }
     for seed in range(1, audits + 1):
-        null = Scored(halves(cohort.patient_count, 1, seed)[0, patients], target.risks)
+        null = Scored(halves(cohort.patient_count, 1, seed)[0, patients], target.answers)
         found = measure_membership(
             cohort, [null], [references], cross_fitted=lambda: target, **options
         )

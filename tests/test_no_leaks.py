@@ -83,7 +83,7 @@ def test_no_command_lets_a_marker_out(command, write_study, tmp_path, records, t
         assert status == 0, error
         assert not PATTERN.findall(printed + error + caplog.text), call
     written = [path for name in jobs for path in (tmp_path / name).iterdir()]
-    assert len(written) == 15
+    assert len(written) == 16
     for path in (*written, tmp_path / "study.ledger.json"):
         if path.name != "released.csv":
             assert not PATTERN.search(path.read_bytes().decode(errors="replace")), path

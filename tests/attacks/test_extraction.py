@@ -159,7 +159,7 @@ def test_scored_patients_were_seen_by_neither_model(cohort):
 
 def test_copy_answers_for_members_too(cohort, copied):
     copy = copy_of(copied[0][0])
-    assert copy.risks[copy.members] == pytest.approx(linear(cohort)[copy.members], abs=0.01)
+    assert copy.answers[copy.members] == pytest.approx(linear(cohort)[copy.members], abs=0.01)
 
 
 def test_same_seed_gives_the_same_figures(cohort, copied):

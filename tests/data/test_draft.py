@@ -45,7 +45,12 @@ def records():
 def test_the_demo_cohort(records):
     _, study, kinds = drafted(records, "Readmitted")
     assert study["data"] == {"patient": "patient_id", **ALWAYS}
-    assert study["outcome"] == {"column": "readmitted", "positive": ["1"], "blank": "drop"}
+    assert study["outcome"] == {
+        "column": "readmitted",
+        "type": "binary",
+        "positive": ["1"],
+        "blank": "drop",
+    }
     assert study["strategies"]["protected"]["k"] == 5
     assert kinds == {
         "name": "identifier",

@@ -63,7 +63,7 @@ def test_clipped_sums_equal_naive_per_patient_gradients(hidden, clip, batch):
     expected = np.zeros(len(learner.parameters))
     for owner in batch:
         own = naive_gradient(
-            network_in(learner.parameters, DENSE + SPARSE, hidden).layers,
+            network_in(learner.parameters, examples, hidden).layers,
             matrix[owners == owner],
             labels[owners == owner],
         )
@@ -197,7 +197,7 @@ def test_weights_match_opacus_with_the_noise_off(hidden, tuning):
     matrix, labels = features(200)
     learner = learner_of(matrix, labels, np.arange(200), hidden)
     module = opacus.GradSampleModule(
-        torch_copy(network_in(learner.parameters, DENSE + SPARSE, hidden).layers)
+        torch_copy(network_in(learner.parameters, examples, hidden).layers)
     )
     options = {"lr": tuning.learning_rate, "weight_decay": tuning.weight_decay}
     inner = torch.optim.SGD(module.parameters(), momentum=tuning.momentum, **options)

@@ -99,7 +99,7 @@ def test_misuse():
         PrivateClassifier().fit(X, 0 * Y)
     with pytest.raises(NotFittedError):
         PrivateClassifier().predict(X)
-    with pytest.raises(InputError, match="binary"):
+    with pytest.raises(InputError, match="labels in `classes`"):
         PrivateClassifier().fit(X, np.arange(len(X)) % 3)
     with pytest.raises(InputError, match="patiant"):
         PrivateClassifier(patient="patiant").fit(X, Y)

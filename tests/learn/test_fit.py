@@ -15,10 +15,13 @@ from cohortveil.data.schema import Column, Source
 from cohortveil.errors import InputError
 from cohortveil.learn.export.model_file import describe
 from cohortveil.learn.families.boosting import from_scikit_learn, from_xgboost
+from cohortveil.learn.families.trees import TreeEnsemble
 from cohortveil.learn.features.layout import MatrixLayout
 from cohortveil.learn.fit import fit
+from cohortveil.learn.sgd.calibration import _LineLearner
 from cohortveil.learn.sgd.linear import LinearLearner
 from cohortveil.learn.sgd.plan import TrainingPlan
+from cohortveil.learn.sgd.preconditioning import _MeanLearner
 from cohortveil.outcomes.binary import Binary
 from cohortveil.privacy.histograms import NoisyHistograms
 from cohortveil.privacy.noise import Randomness
@@ -108,9 +111,8 @@ def test_nothing_in_a_private_model_follows_from_the_exact_count(cohort, monkeyp
     monkeypatch.setattr(
         NoisyHistograms, "noisy", lambda _, counts, weight=1: 3000.0 / (1 + np.arange(len(counts)))
     )
-    monkeypatch.setattr(
-        LinearLearner, "gradient_sum", lambda self, *_: np.ones(len(self.parameters))
-    )
+    for learner in (LinearLearner, _LineLearner, _MeanLearner):
+        monkeypatch.setattr(learner, "gradient_sum", lambda self, *_: np.ones(len(self.parameters)))
     monkeypatch.setattr(Randomness, "add_noise", lambda *_: None)
     first, second = (
         describe(fit(cohort.take(cohort.patients < size), recipe_with(epsilon=1), "patient", None))
@@ -196,7 +198,8 @@ def test_forests_equal_their_library(library, cohort, held_back):
     classifier.fit(layout.ordinal(cohort), cohort.labels)
     matrix = layout.ordinal(held_back)
     matrix[::7, 0] = np.nan
-    risks = 1 / (1 + np.exp(-convert(classifier).logits(matrix)))
+    trees = TreeEnsemble.joined([tree for (tree,) in convert(classifier)])
+    risks = 1 / (1 + np.exp(-trees.logits(matrix)[:, 0]))
     np.testing.assert_allclose(risks, classifier.predict_proba(matrix)[:, 1], atol=1e-5)
 
 

@@ -15,10 +15,10 @@ from cohortveil.data.schema import Texts
 from cohortveil.data.spelling import among
 from cohortveil.errors import InputError
 from cohortveil.findings import Measure
-from cohortveil.outcomes.head import Effect, Graph, Head, Start, TreeTargets
+from cohortveil.outcomes.head import Effect, Graph, Head, TreeTargets
 from cohortveil.outcomes.losses import LOGISTIC, as_targets
 from cohortveil.outcomes.regression import Regression, logistic, shown_labels
-from cohortveil.outcomes.task import HeldBack, Survey, Task, Truth, are_probabilities
+from cohortveil.outcomes.task import HeldBack, Start, Survey, Task, Truth, are_probabilities
 from cohortveil.stats.estimate import Estimate, mean_over_runs
 from cohortveil.stats.predictions import Predictions, auroc_and_brier, calibration_measures
 

@@ -17,10 +17,10 @@ from cohortveil.data.schema import Column, Texts
 from cohortveil.data.spelling import among, keys_of
 from cohortveil.errors import InputError
 from cohortveil.findings import SMALLEST_NAMED_GROUP, Measure
-from cohortveil.outcomes.head import Effect, Graph, Head, Start, TreeTargets
+from cohortveil.outcomes.head import Effect, Graph, Head, TreeTargets
 from cohortveil.outcomes.losses import SOFTMAX, as_targets
 from cohortveil.outcomes.regression import Regression, logistic
-from cohortveil.outcomes.task import HeldBack, Survey, Task, Truth, are_probabilities
+from cohortveil.outcomes.task import HeldBack, Start, Survey, Task, Truth, are_probabilities
 from cohortveil.privacy.contributions import ContributionBound, Tally
 from cohortveil.stats.estimate import Estimate, mean_over_runs
 from cohortveil.stats.groups import patients_in

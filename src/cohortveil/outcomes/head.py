@@ -2,17 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.outcomes.losses import derivatives
+from cohortveil.outcomes.task import Start, Truth
 from cohortveil.settings import Settings
-
-if TYPE_CHECKING:
-    from cohortveil.outcomes.task import Truth
 
 Errors = Callable[[FloatArray, FloatArray], FloatArray]
 """From logits and a head's own calibration parameters to each record's derivative by all these."""
@@ -20,31 +17,6 @@ Errors = Callable[[FloatArray, FloatArray], FloatArray]
 
 class Graph(Protocol):
     def add(self, operator: str, *operands: Any, **attributes: Any) -> str: ...
-
-
-@dataclass(frozen=True)
-class Start:
-    """Rough figures of the outcome, from which a model's defaults follow."""
-
-    logits: tuple[float, ...]
-    """Those of a model that knows nothing of the patient."""
-    rate: float
-    """The share of positives at which a binary outcome would be about as hard to fit."""
-    error_scale: float = 1.0
-    """How large errors are beside those of such an outcome."""
-    events: bool = False
-    """Whether the loss curves with the rate itself, as that of counted events does."""
-
-    @property
-    def variance(self) -> float:
-        return self.rate if self.events else self.rate * (1 - self.rate)
-
-    @property
-    def steepest(self) -> float:
-        """About the most that the loss curves, once a model tells patients apart."""
-        if self.events:
-            return 0.02 + 1.5 * self.rate
-        return min(0.25, 0.02 + 1.5 * min(self.rate, 1 - self.rate)) * self.error_scale
 
 
 class TreeTargets(NamedTuple):
@@ -85,12 +57,12 @@ class Head(Settings):
         return None
 
     @abstractmethod
-    def targets(self, truth: "Truth") -> FloatArray: ...
+    def targets(self, truth: Truth) -> FloatArray: ...
 
     @abstractmethod
-    def tree_targets(self, truth: "Truth") -> TreeTargets: ...
+    def tree_targets(self, truth: Truth) -> TreeTargets: ...
 
-    def rebased(self, logits: Callable[[], FloatArray], truth: "Truth") -> Self:
+    def rebased(self, logits: Callable[[], FloatArray], truth: Truth) -> Self:
         """With whatever a plain model can fit exactly, once its logits are known."""
         return self
 
@@ -144,7 +116,7 @@ class Head(Settings):
         """An error that few records exceed."""
         return start.error_scale
 
-    def errors(self, truth: "Truth") -> Errors:
+    def errors(self, truth: Truth) -> Errors:
         targets = self.targets(truth)
         return lambda logits, own: derivatives(self.loss, logits, targets)
 

@@ -13,10 +13,10 @@ from cohortveil.data.records import Labels, OutcomeCells
 from cohortveil.data.schema import Column
 from cohortveil.errors import InputError
 from cohortveil.findings import SMALLEST_NAMED_GROUP, Measure
-from cohortveil.outcomes.head import Effect, Graph, Head, Start, TreeTargets
+from cohortveil.outcomes.head import Effect, Graph, Head, TreeTargets
 from cohortveil.outcomes.losses import SQUARED, SQUARED_CURVATURE, as_targets
 from cohortveil.outcomes.regression import Regression, least_squares, shown_numbers
-from cohortveil.outcomes.task import HeldBack, Survey, Task, Truth
+from cohortveil.outcomes.task import HeldBack, Start, Survey, Task, Truth
 from cohortveil.stats.estimate import Estimate, mean_over_runs
 from cohortveil.stats.predictions import tenths
 

@@ -18,10 +18,10 @@ from cohortveil.data.spelling import header_key
 from cohortveil.errors import InputError
 from cohortveil.findings import SMALLEST_NAMED_GROUP, Measure
 from cohortveil.outcomes.binary import positives
-from cohortveil.outcomes.head import Effect, Errors, Graph, Head, Start, TreeTargets
+from cohortveil.outcomes.head import Effect, Errors, Graph, Head, TreeTargets
 from cohortveil.outcomes.losses import HAZARD, LARGEST_LOG_HAZARD, as_targets, derivatives
 from cohortveil.outcomes.regression import Regression, poisson, shown_numbers
-from cohortveil.outcomes.task import HeldBack, Survey, Task, Truth, are_probabilities
+from cohortveil.outcomes.task import HeldBack, Start, Survey, Task, Truth, are_probabilities
 from cohortveil.stats.censoring import concordance, known_by
 from cohortveil.stats.estimate import Estimate, mean_over_runs
 from cohortveil.stats.predictions import Predictions, auroc_and_brier, calibration_measures

@@ -14,7 +14,6 @@ from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.data.cohort import VALUE, Cohort
 from cohortveil.data.records import OutcomeReader
 from cohortveil.findings import Measure
-from cohortveil.outcomes.head import Head, Start
 from cohortveil.outcomes.regression import Regression
 from cohortveil.privacy.histograms import NoisyHistograms
 from cohortveil.stats.bootstrap import Resampler
@@ -84,6 +83,31 @@ class Survey:
         return self.histograms.noisy(counts, self.weight)
 
 
+@dataclass(frozen=True)
+class Start:
+    """Rough figures of the outcome, from which a model's defaults follow."""
+
+    logits: tuple[float, ...]
+    """Those of a model that knows nothing of the patient."""
+    rate: float
+    """The share of positives at which a binary outcome would be about as hard to fit."""
+    error_scale: float = 1.0
+    """How large errors are beside those of such an outcome."""
+    events: bool = False
+    """Whether the loss curves with the rate itself, as that of counted events does."""
+
+    @property
+    def variance(self) -> float:
+        return self.rate if self.events else self.rate * (1 - self.rate)
+
+    @property
+    def steepest(self) -> float:
+        """About the most that the loss curves, once a model tells patients apart."""
+        if self.events:
+            return 0.02 + 1.5 * self.rate
+        return min(0.25, 0.02 + 1.5 * min(self.rate, 1 - self.rate)) * self.error_scale
+
+
 class Task(OutcomeReader):
     """An `[outcome]` table. Once a cohort is read, it also knows that cohort's outcomes."""
 
@@ -112,7 +136,8 @@ class Task(OutcomeReader):
         return False
 
     @abstractmethod
-    def head(self, truth: Truth, survey: Survey) -> tuple[Head, Start]: ...
+    def head(self, truth: Truth, survey: Survey) -> tuple[Any, Start]:
+        """The `Head` of a model that is about to be trained."""
 
     # Attacks.
 

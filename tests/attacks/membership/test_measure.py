@@ -102,7 +102,7 @@ def test_one_reference_that_gives_a_risk_of_zero_does_not_make_a_member():
 def test_simple_attacks_match_their_definitions(hospital):
     site = hospital(500)
     target = site.model(site.halves(1)[0], leak=2)
-    audit, risks, patients = site.audit(target=target), target.risks, site.cohort.patients
+    audit, risks, patients = site.audit(target=target), target.answers, site.cohort.patients
     for method, scores in {
         "confidence": np.maximum(risks, 1 - risks),
         "entropy": risks * np.log(risks) + (1 - risks) * np.log(1 - risks),
@@ -126,7 +126,7 @@ def test_runs_that_are_each_others_references_leak_nothing_by_construction(hospi
     site = hospital(6000)
     # Every model is off by its own amount, as the noise of private training makes it.
     runs = [site.model(members) for members in site.halves(models)]
-    runs = [replace(run, risks=run.risks ** (1 + index / 3)) for index, run in enumerate(runs)]
+    runs = [replace(run, answers=run.answers ** (1 + index / 3)) for index, run in enumerate(runs)]
     references = [[runs[other] for other in references_for(run, models)] for run in range(models)]
     audit = site.audit_runs(runs, references)
     assert audit.outcome == "not_detected"
@@ -268,7 +268,7 @@ def test_undersampling_is_undone_by_comparing_within_outcome(hospital, leak, out
     patients = site.cohort.patients
     chances = np.where(np.bincount(patients, site.cohort.labels) > 0, 0.7, 0.2)
     target = site.model((site.random.random(12_000) < chances)[patients], leak)
-    audit = site.audit(leak, target=replace(target, risks=target.risks**0.5), check_shift=True)
+    audit = site.audit(leak, target=replace(target, answers=target.answers**0.5), check_shift=True)
     assert audit.row("model_free").details["flagged"]
     assert audit.outcome == outcome
 

@@ -36,7 +36,7 @@ class AuditInput:
     outcome: Task
 
     @classmethod
-    def of(cls, job: JobInput, member: str, score: str | None) -> "AuditInput":
+    def of(cls, job: JobInput, member: str, score: str | None = None) -> "AuditInput":
         job = job.in_fixed_order()
         study, cohort = job.study, job.cohort
         source, data = study.data, job.data

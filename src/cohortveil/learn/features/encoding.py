@@ -17,8 +17,8 @@ from cohortveil.data.field import Field
 from cohortveil.data.levels import category_keys, code_groupings, numbers_of
 from cohortveil.learn.features.layout import MatrixLayout, QuantileTransform, Vocabulary
 from cohortveil.learn.features.pooling import common_keys, declared_keys
-from cohortveil.outcomes.head import Head, Start
-from cohortveil.outcomes.task import Survey, Truth
+from cohortveil.outcomes.head import Head
+from cohortveil.outcomes.task import Start, Survey, Truth
 from cohortveil.privacy.contributions import ContributionBound, Contributions, Tally
 from cohortveil.privacy.histograms import Distribution, NoisyHistograms
 from cohortveil.privacy.mechanisms import Mechanism
