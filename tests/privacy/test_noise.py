@@ -3,7 +3,8 @@ import pytest
 from scipy import stats
 
 from cohortveil.learn.sgd.plan import TrainingPlan
-from cohortveil.privacy.noise import Randomness, _add_box_muller
+from cohortveil.privacy.box_muller import add_box_muller
+from cohortveil.privacy.noise import Randomness
 
 
 def test_a_seed_repeats_and_no_seed_does_not():
@@ -39,7 +40,7 @@ def test_the_series_equal_the_librarys_transform_out_to_nine_sigma():
     words[0, :3200] >>= np.arange(3200, dtype=np.uint32) // 100
     words[:, :2] = [[0, 2**32 - 1]] * 3
     normals = np.zeros(10_000, np.float32)
-    _add_box_muller(normals, words.ravel(), 1.0)
+    add_box_muller(normals, words.ravel(), 1.0)
     radius = np.sqrt(-2 * np.log((words[0] + (words[1] + 0.5) / 2**32) / 2**32))
     angle = (words[2] | 1).view(np.int32) * np.pi / 2**32
     cosine = np.where(words[2] & 1, -1, 1) * np.cos(angle)

@@ -6,7 +6,7 @@ from cohortveil.formats import Json, Schema, StoredFile
 
 
 class StoredMechanism(Schema):
-    kind: Literal["gaussian", "sampled_gaussian", "thresholded_gaussian"]
+    kind: Literal["gaussian", "sampled_gaussian", "thresholded_gaussian", "discrete_gaussian"]
     name: str
     noise: float
     sampling_rate: float = 1.0

@@ -1,7 +1,7 @@
 """Epsilon from mechanisms, and noise from epsilon, by dp-accounting.
 
 Every figure is an upper bound, from privacy loss distributions (Doroshenko et al., 2022) or from
-Rényi divergences (Mironov, 2017).
+Rényi divergences (Mironov, 2017). The library takes over a second to load, so it loads on use.
 """
 
 import functools
@@ -10,13 +10,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import dp_accounting
 import numpy as np
-from scipy import optimize
 
 from cohortveil.arrays import FloatArray
 from cohortveil.errors import InputError
-from cohortveil.privacy.mechanisms import Gaussian, Mechanism, Mechanisms
+from cohortveil.privacy import gaussian
+from cohortveil.privacy.mechanisms import Gaussian, Mechanism, Mechanisms, SampledGaussian
 from cohortveil.settings import Accountant
 
 _QUICK_ORDERS = (2, 3, 4, 6, 8, 16, 32, 64, 256)
@@ -42,6 +41,8 @@ def spent_epsilon(
         return math.inf
     if accountant == "rdp":
         return _renyi_epsilon(mechanisms, delta, orders)
+    if _are_tables(mechanisms):
+        return gaussian.epsilon_at(_joint_noise(mechanisms), delta)
     if all(mechanism.sampling_rate == 1 for mechanism in mechanisms):
         return _gaussian_epsilon(_joint_noise(mechanisms), delta)
     rough = _rough_epsilon(mechanisms, delta)
@@ -50,16 +51,18 @@ def spent_epsilon(
 
 def privacy_profile(mechanisms: Mechanisms, epsilons: FloatArray) -> FloatArray:
     """The delta at each of these ascending epsilons, for adding and for removing a unit."""
-    if all(mechanism.sampling_rate == 1 for mechanism in mechanisms):
-        loss = dp_accounting.pld.privacy_loss_mechanism.GaussianPrivacyLoss(
-            _joint_noise(mechanisms)
-        )
+    if _are_tables(mechanisms):
+        deltas = [gaussian.delta_at(_joint_noise(mechanisms), epsilon) for epsilon in epsilons]
+    elif all(mechanism.sampling_rate == 1 for mechanism in mechanisms):
+        from dp_accounting.pld.privacy_loss_mechanism import GaussianPrivacyLoss
+
+        loss = GaussianPrivacyLoss(_joint_noise(mechanisms))
         with np.errstate(all="ignore"):
             deltas = loss.get_delta_for_epsilon(epsilons)
     elif accountant := _pld(mechanisms, 1, _rough_epsilon(mechanisms, 1e-5), _POINTS):
         deltas = accountant.get_delta(epsilons)
     else:
-        deltas = np.ones(len(epsilons))
+        deltas = [1.0] * len(epsilons)
     return np.asarray(np.nan_to_num(deltas, nan=1) + thresholds_delta(mechanisms)).clip(0, 1)
 
 
@@ -80,6 +83,8 @@ def group_epsilon(mechanisms: Mechanisms, delta: float, size: int) -> float:
 
 def least_noise(epsilon_at: Callable[[float], float], target: float, guess: float) -> float:
     """Noise within 0.1% of the least that meets the target. It was seen to meet it."""
+    from scipy import optimize
+
     enough = []
 
     @functools.cache
@@ -112,10 +117,23 @@ def guessed_noise(single_noise: float, sampling_rate: float, steps: int) -> floa
 
 def single_noise(epsilon: float, delta: float) -> float:
     """The noise at which one Gaussian mechanism is exactly (epsilon, delta)-private."""
+    import dp_accounting
+
     return float(dp_accounting.get_sigma_gaussian(epsilon, delta))
 
 
+def _are_tables(mechanisms: Mechanisms) -> bool:
+    """Whether the closed form will do, as for synthetic tables and counts.
+
+    A model's search for noise starts from dp-accounting's own figure for one Gaussian, so that
+    library also judges a lone mechanism: the two then round alike.
+    """
+    return len(mechanisms) > 1 and not any(isinstance(it, SampledGaussian) for it in mechanisms)
+
+
 def _gaussian_epsilon(noise: float, delta: float) -> float:
+    import dp_accounting
+
     with np.errstate(divide="ignore"):
         return float(dp_accounting.get_epsilon_gaussian(noise, delta))
 
@@ -126,7 +144,9 @@ def _joint_noise(mechanisms: Mechanisms) -> float:
     return 1 / math.sqrt(precision)
 
 
-def _event(mechanisms: Mechanisms, size: int = 1) -> dp_accounting.DpEvent:
+def _event(mechanisms: Mechanisms, size: int = 1) -> Any:
+    import dp_accounting
+
     parts = [mechanism for mechanism in mechanisms if mechanism.sampling_rate < 1]
     if unsampled := tuple(mechanism for mechanism in mechanisms if mechanism.sampling_rate == 1):
         parts.append(Gaussian(name="unsampled", noise=_joint_noise(unsampled)))
@@ -134,6 +154,8 @@ def _event(mechanisms: Mechanisms, size: int = 1) -> dp_accounting.DpEvent:
 
 
 def _renyi_epsilon(mechanisms: Mechanisms, delta: float, orders: tuple[float, ...] | None) -> float:
+    import dp_accounting
+
     accountant = dp_accounting.rdp.RdpAccountant(orders)
     return float(accountant.compose(_event(mechanisms)).get_epsilon(delta))
 
@@ -157,6 +179,8 @@ def _pld(mechanisms: Mechanisms, size: int, rough: float, points: int) -> Any:
 
     The grid is rounded pessimistically, so its width affects only how tight the bound is.
     """
+    import dp_accounting
+
     spreads, reaches = zip(*(_step_loss(mechanism, size) for mechanism in mechanisms), strict=True)
     if max(reaches) > _LARGEST_PLD_LOSS or rough > 10 * _LARGEST_PLD_LOSS:
         return None

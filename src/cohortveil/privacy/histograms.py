@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage, special
 
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.privacy.contributions import ContributionBound, Tally
@@ -51,8 +50,10 @@ class NoisyHistograms:
         self._weight_left -= weight
         if self._weight_left < 0:
             raise RuntimeError("More histograms were asked for than were paid for.")
-        noise = self._randomness.normal(len(counts)).astype(np.float64)
-        return np.round(counts + self.deviation(weight) * noise)
+        return np.round(counts + self.deviation(weight) * self._normal(len(counts)))
+
+    def _normal(self, count: int) -> FloatArray:
+        return self._randomness.normal(count).astype(np.float64)
 
     def declared(self, tally: Tally, candidates: Sequence[str | None], weight: float) -> Tally:
         """Counts of keys that were listed in advance, so that naming them costs nothing."""
@@ -67,6 +68,8 @@ class NoisyHistograms:
         An added unit, or a reported group of records, brings few keys of its own, and each has
         little weight. The chance that any of them passes the threshold is at most `delta`.
         """
+        from scipy import special
+
         if not self._deviation:
             return tally
         sigmas = -special.ndtri(delta / bound.records)
@@ -82,6 +85,8 @@ class NoisyHistograms:
         The cells are the leading bits of a float32, so no cell's edge depends on the data.
         `counts` must count one record of each unit.
         """
+        from scipy import ndimage
+
         blank, zero = np.isnan(numbers), np.abs(numbers) < _SMALLEST
         inside = ~blank & ~zero
         bits = np.clip(numbers[inside], -_LARGEST, _LARGEST).astype(np.float32).view(np.uint32)

@@ -40,6 +40,18 @@ class ThresholdedGaussian(_GaussianNoise):
     """A bound on the chance of naming a key that only the added unit has."""
 
 
+class DiscreteGaussian(_GaussianNoise):
+    """Whole-number noise on whole-number counts (Canonne, Kamath and Steinke, 2020).
+
+    `noise` is that of a continuous Gaussian which reveals at least as much, so it composes and
+    bounds attacks as one. `privacy.discrete` draws a little more than that.
+    """
+
+    kind: Literal["discrete_gaussian"] = "discrete_gaussian"
+    sampling_rate: ClassVar[float] = 1.0
+    threshold_delta: ClassVar[float] = 0.0
+
+
 class SampledGaussian(_GaussianNoise):
     """At each step, noise on a sum over a Poisson sample, as in DP-SGD (Abadi et al., 2016)."""
 
@@ -61,5 +73,7 @@ class SampledGaussian(_GaussianNoise):
         return dp_event.SelfComposedDpEvent(step, self.steps)
 
 
-Mechanism = Annotated[Gaussian | ThresholdedGaussian | SampledGaussian, Field(discriminator="kind")]
+Mechanism = Annotated[
+    Gaussian | ThresholdedGaussian | DiscreteGaussian | SampledGaussian, Field(discriminator="kind")
+]
 Mechanisms = tuple[Mechanism, ...]

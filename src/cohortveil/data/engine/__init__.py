@@ -13,6 +13,7 @@ import narwhals as nw
 import polars as pl
 from narwhals.dependencies import is_pyspark_connect_dataframe, is_pyspark_dataframe
 
+from cohortveil.arrays import FloatArray
 from cohortveil.data.engine.frames import RECORDS, Frame, Lookup
 from cohortveil.output import Writer
 from cohortveil.settings import Engine, TableFormat
@@ -90,6 +91,17 @@ def tallied_with_distinct(frame: Frame, name: str, other: str, target: str, /) -
 @_by_engine
 def subtotalled(frame: Frame, groups: Sequence[str], name: str, total: str, /) -> Frame:
     """The tally of a column within groups, with each group's records beside it."""
+
+
+@_by_engine
+def cross_tabulated(
+    frame: Frame, sizes: Mapping[str, int], leading: int, weight: str, /
+) -> FloatArray:
+    """The sum of a weight for each two cells of columns below these sizes, as one matrix.
+
+    Its rows are the cells of the `leading` columns, and its columns those of all. Only the blocks
+    that pair a column with a later one are filled.
+    """
 
 
 @_by_engine

@@ -1,6 +1,7 @@
 """The engine's operations in memory."""
 
 import hashlib
+import itertools
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from cohortveil.arrays import IntArray
+from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.data.engine.files import file_writer
 from cohortveil.data.engine.frames import RECORDS, Lookup
 from cohortveil.data.engine.numbering import numbered_by_content, numbered_by_id
@@ -112,6 +113,24 @@ def subtotalled(frame: Eager, groups: Sequence[str], name: str, total: str) -> E
     starts = np.flatnonzero(np.logical_or.reduce(changes))
     totals = np.add.reduceat(table[RECORDS].to_numpy(), starts)
     return _with(counts, pl.Series(total, totals.repeat(np.diff(starts, append=table.height))))
+
+
+def cross_tabulated(
+    frame: Eager, sizes: Mapping[str, int], leading: int, weight: str
+) -> FloatArray:
+    starts = np.cumsum([0, *sizes.values()])
+    sums = np.zeros((starts[leading], starts[-1]))
+    # In slices, so that each column is still in the cache when it meets the next.
+    for part in fetched(frame).iter_slices(1 << 15):
+        columns = [part[name].to_numpy().astype(np.intp) for name in sizes]
+        weights = part[weight].to_numpy()
+        for first, second in itertools.combinations(range(len(sizes)), 2):
+            if first == leading:
+                break
+            block = sums[starts[first] : starts[first + 1], starts[second] : starts[second + 1]]
+            cells = columns[first] * block.shape[1] + columns[second]
+            block += np.bincount(cells, weights, block.size).reshape(block.shape)
+    return sums
 
 
 @dataclass(frozen=True)

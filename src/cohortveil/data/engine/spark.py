@@ -8,8 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import narwhals as nw
+import numpy as np
 import polars as pl
 
+from cohortveil.arrays import FloatArray
 from cohortveil.data.engine.frames import RECORDS, Lookup
 from cohortveil.errors import InputError, import_extra
 from cohortveil.output import FolderWriter
@@ -128,6 +130,20 @@ def tallied_with_distinct(frame: Lazy, name: str, other: str, target: str) -> La
 def subtotalled(frame: Lazy, groups: Sequence[str], name: str, total: str) -> Lazy:
     totals = nw.col(RECORDS).sum().over(*groups).alias(total)
     return tallied(frame, *groups, name).with_columns(totals)
+
+
+def cross_tabulated(frame: Lazy, sizes: Mapping[str, int], leading: int, weight: str) -> FloatArray:
+    """One job for all pairs."""
+    starts = np.cumsum([0, *sizes.values()]).tolist()
+    cells = (functions.col(name) + start for name, start in zip(sizes, starts, strict=False))
+    rows = frame.to_native().select(functions.array(*cells).alias("cells"), weight)
+    firsts = functions.explode(functions.slice("cells", 1, leading)).alias("first")
+    pairs = rows.select("*", firsts).select("*", functions.explode("cells").alias("second"))
+    pairs = pairs.where("first < second").groupBy("first", "second").sum(weight)
+    first, second, total = pl.DataFrame(pairs.toArrow()).get_columns()
+    sums = np.zeros((starts[leading], starts[-1]))
+    sums[first.to_numpy(), second.to_numpy()] = total.to_numpy()
+    return sums
 
 
 def left_join(frame: Lazy, other: Any, *on: str) -> Lazy:

@@ -1,0 +1,1 @@
+"""Products that may go to anyone: a private synthetic table, and private tables of counts."""

@@ -1,0 +1,1 @@
+"""Each column on its own: its values and their shares, from noisy histograms."""

@@ -1,0 +1,61 @@
+"""A binary outcome: labels that the study reads as positive or negative, as it does the source's."""
+
+import numpy as np
+import polars as pl
+
+from cohortveil.arrays import BoolArray, FloatArray
+from cohortveil.data.field import Field
+from cohortveil.data.records import outcome_labels
+from cohortveil.data.schema import Outcome
+from cohortveil.data.spelling import OTHER_LABEL
+from cohortveil.privacy.weighted import NoisySums
+from cohortveil.synthesis.columns.marginal import Marginal, Measured, on_simplex
+from cohortveil.synthesis.naming import CLEAR, merged_spellings, places, tally_of
+from cohortveil.synthesis.spellings import as_labels, declared_labels, own_spellings
+
+_NEVER_POSITIVE = "\0never"
+
+
+def are_positive(labels: pl.Series, field: Field, outcome: Outcome) -> BoolArray:
+    listed = (*outcome.positive, *as_labels(outcome.positive, field.column))
+    widened = outcome.model_copy(update={"positive": listed, "blank": None})
+    both_classes = pl.concat([labels, pl.Series([listed[0], _NEVER_POSITIVE])])
+    return outcome_labels(both_classes, widened).to_numpy()[:-2]
+
+
+def flag_labels(field: Field, outcome: Outcome) -> tuple[str, str]:
+    """A negative and a positive label that come from the study alone."""
+    known = [*declared_labels(field), *outcome.positive, "0", OTHER_LABEL, "-1"]
+    positive = are_positive(pl.Series(known), field, outcome)
+    return known[positive.argmin()], known[positive.argmax()]
+
+
+def measure_outcome(
+    field: Field, weights: FloatArray, units: int, sums: NoisySums, weight: float, outcome: Outcome
+) -> Measured:
+    """A value too rare to be named is written as the commonest of its class, so rates hold."""
+    named = declared_labels(field)
+    if not named:
+        weight /= 2
+        present = field.values.is_not_null().to_numpy()
+        found = sums.selected(tally_of(own_spellings(field), weights * present), (), weight)
+        named = list(merged_spellings({str(label): count for label, count in found.items()}))
+    classes = are_positive(pl.Series(named, dtype=pl.String), field, outcome).tolist()
+    for is_positive, label in enumerate(flag_labels(field, outcome)):
+        if is_positive not in classes:
+            named, classes = [*named, label], [*classes, bool(is_positive)]
+    labels = [*named, None] if outcome.blank == "negative" else [*named]
+    parents = np.array([*classes, False][: len(labels)], int)
+
+    positive = are_positive(field.values, field, outcome)
+    bins = places(field.values, labels)
+    bins = np.where(bins < 0, np.where(positive, parents.argmax(), parents.argmin()), bins)
+    counts = sums.noisy(np.bincount(bins, weights, len(labels)), weight)
+    deviation = sums.deviation(weight)
+    counts[len(named) :] *= counts[len(named) :] > CLEAR * deviation
+    counts = on_simplex(counts, units) * (counts > 0)
+    # A table with one class could not be read at all.
+    for side in (0, 1):
+        if not counts[parents == side].any():
+            counts[np.argmax(parents == side)] = max(deviation / 2, 1)
+    return Marginal(tuple(labels), counts / counts.sum(), deviation / units, parents=parents), bins

@@ -1,0 +1,1 @@
+"""Tables of patients by any columns, with exact discrete noise and intervals."""

@@ -1,0 +1,82 @@
+"""Noisy cells as a table that people can read. Nothing here sees a record."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+import polars as pl
+
+from cohortveil.arrays import FloatArray, IntArray
+from cohortveil.data.spelling import HIDDEN_LABEL
+from cohortveil.synthesis.naming import CLEAR, on_simplex
+
+_REACH = NormalDist().inv_cdf(0.975)
+_SMALL = 2.5
+"""Standard deviations below which a cell may be one that noise has lifted from nothing."""
+Labels = Mapping[str, Sequence[str | None]]
+
+
+@dataclass(frozen=True, eq=False)
+class CountTable:
+    """Both frames have the `by` columns, then `count`, and `low` and `high` of a 95% interval."""
+
+    cells: pl.DataFrame
+    totals: pl.DataFrame
+    """Sums of cells: for each value of each column, then of all. A summed column holds `*`."""
+    deviation: float
+    """Of the noise on one cell."""
+    cells_per_patient: int
+    """A patient with records in more cells than this counts as less than one in each."""
+
+    @classmethod
+    def of(cls, labels: Labels, noisy: FloatArray, deviation: float, bound: int) -> "CountTable":
+        """Each column's last two labels are for other and blank values, and go if they are empty."""
+        labels = dict(labels)
+        for axis, name in enumerate(labels):
+            sums = _sums(noisy, axis)
+            is_shown = sums > CLEAR * deviation * np.sqrt(noisy.size / len(sums))
+            is_shown[: max(len(sums) - 2, 1)] = True
+            labels[name] = [label for label, shown in zip(labels[name], is_shown, strict=True) if shown]
+            noisy = noisy.compress(is_shown, axis)
+        counts, totals = _whole_counts(noisy, deviation), []
+        for axis in [*(range(noisy.ndim) if noisy.ndim > 1 else ()), None]:
+            kept = {
+                name: its_labels if place == axis else [HIDDEN_LABEL]
+                for place, (name, its_labels) in enumerate(labels.items())
+            }
+            sums = _sums(noisy, axis)
+            totals.append(_rows(kept, _sums(counts, axis), sums, deviation * np.sqrt(noisy.size / len(sums))))
+        cells = _rows(labels, counts.ravel(), noisy.ravel(), deviation)
+        return cls(cells, pl.concat(totals), deviation, bound)
+
+    @property
+    def clear_share(self) -> float:
+        """The share of the total that lies in cells known to within a quarter. Under half is poor."""
+        counts = self.cells["count"].to_numpy()
+        return float(counts[counts > 4 * _REACH * self.deviation].sum() / max(counts.sum(), 1))
+
+
+def _sums(cells: FloatArray | IntArray, axis: int | None) -> FloatArray:
+    return np.atleast_1d(cells.sum(tuple(other for other in range(cells.ndim) if other != axis)))
+
+
+def _whole_counts(noisy: FloatArray, deviation: float) -> IntArray:
+    """Raising negative cells to zero would inflate the totals, so other small cells pay for it."""
+    counts, is_small = noisy.copy(), noisy < _SMALL * deviation
+    if is_small.any():
+        counts[is_small] = on_simplex(noisy[is_small], max(noisy[is_small].sum(), 0))
+    return np.round(counts).astype(np.int64)
+
+
+def _rows(labels: Labels, counts: FloatArray | IntArray, noisy: FloatArray, deviation: float) -> pl.DataFrame:
+    """Intervals come from the noisy counts as they were drawn, and are widened to hold `counts`."""
+    places = np.unravel_index(np.arange(len(counts)), tuple(map(len, labels.values())))
+    keys = [
+        pl.Series(name, its_labels, pl.String).gather(its_places)
+        for (name, its_labels), its_places in zip(labels.items(), places, strict=True)
+    ]
+    low, high = (np.round(noisy + side * _REACH * deviation).astype(np.int64) for side in (-1, 1))
+    return pl.DataFrame(keys).with_columns(
+        count=counts, low=low.clip(0, counts), high=np.maximum(high, counts)
+    )

@@ -1,0 +1,24 @@
+"""Each record's share of its unit. It depends on that unit's own records alone."""
+
+import narwhals as nw
+import numpy as np
+
+from cohortveil.arrays import FloatArray
+from cohortveil.data.cohort import PATIENT, Cohort
+from cohortveil.data.engine import RECORDS, Frame, fetched, pinned
+from cohortveil.settings import Unit
+from cohortveil.synthesis.budget import repeats
+
+WEIGHT = "__weight"
+
+
+def weighted(cohort: Cohort, unit: Unit) -> Frame:
+    """The fields, with the unit's number of `RECORDS` and a `WEIGHT` of one over that."""
+    records = nw.len().over(PATIENT) if repeats(cohort, unit) else nw.lit(1)
+    frame = cohort.frame.with_columns(records.cast(nw.Int32).alias(RECORDS))
+    return pinned(frame.select(*cohort.fields, RECORDS, (1 / nw.col(RECORDS)).alias(WEIGHT)))
+
+
+def weight_by_code(frame: Frame, name: str, codes: int) -> FloatArray:
+    sums = fetched(frame.group_by(name).agg(nw.col(WEIGHT).sum()))
+    return np.bincount(sums[name].to_numpy(), sums[WEIGHT].to_numpy(), codes).astype(np.float64)
