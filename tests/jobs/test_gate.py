@@ -3,8 +3,9 @@ from dataclasses import replace
 import pytest
 
 from cohortveil.findings import Findings, Measure, Verdict
-from cohortveil.jobs.choice import with_choice
-from cohortveil.jobs.gate import ModelProduct, TableProduct, gate
+from cohortveil.jobs.deciding.choice import with_choice
+from cohortveil.jobs.deciding.gate import gate
+from cohortveil.jobs.deciding.products import ModelProduct, TableProduct
 from cohortveil.report.words.english import worded
 from cohortveil.study.limits import Limits
 
@@ -145,7 +146,7 @@ def test_every_limit_is_checked_or_listed_as_not_applying(product):
     ("outcome", "reason", "goes"),
     [
         ("exposed", "stored_rows", False),
-        ("undetermined", "search_failed", False),
+        ("undetermined", "unread", False),
         ("undetermined", "queries_only", True),
     ],
 )

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import polars as pl
 import pytest
@@ -13,6 +15,7 @@ from cohortveil.learn.estimator import PrivateClassifier
 from tests.learn.tables import records
 
 TABLE = records(4000)
+ABOUT_4000 = pytest.approx(4000, rel=0.2)  # the count is noisy, and the records are 6,000
 X, Y = TABLE.drop("died"), TABLE["died"].to_numpy()
 
 
@@ -30,9 +33,11 @@ def test_every_kind_of_frame_gives_the_same_model():
 
 
 def test_the_patient_column_is_the_unit_and_never_an_input():
-    estimator = PrivateClassifier(0.5, patient="patient", columns={"code": {"type": "icd10"}})
+    estimator = PrivateClassifier(
+        0.5, patient="patient", columns={"code": {"type": "icd10"}}, classes=("alive", "died")
+    )
     estimator.fit(X, np.where(Y, "died", "alive"))
-    assert (estimator.guarantee_.units, estimator.guarantee_.unit) == (4000, "patient")
+    assert (estimator.guarantee_.units, estimator.guarantee_.unit) == (ABOUT_4000, "patient")
     assert estimator.guarantee_.epsilon <= 0.5
     assert [column.type for column in estimator.model_.columns.values()] == [
         "number", "number", "category", "icd10",
@@ -53,7 +58,7 @@ def test_arrays_with_groups():
     array = X["age", "lab"].to_numpy()
     estimator = PrivateClassifier(settings={"epochs": 130}).fit(array, Y, groups=X["patient"])
     assert (estimator.guarantee_.units, estimator.guarantee_.mechanism("dp-sgd").steps) == (
-        4000,
+        ABOUT_4000,
         130,
     )
     assert estimator.predict_proba(array).sum(axis=1) == pytest.approx(1)
@@ -98,3 +103,41 @@ def test_misuse():
         PrivateClassifier().fit(X, np.arange(len(X)) % 3)
     with pytest.raises(InputError, match="patiant"):
         PrivateClassifier(patient="patiant").fit(X, Y)
+
+
+def test_one_cell_of_a_list_adds_no_input():
+    rows = X["age", "lab"][:600].fill_nan(7.4).rows()
+    inputs = [
+        PrivateClassifier().fit([(odd, 7.4), *rows[1:]], Y[:600]).model_.inputs
+        for odd in (50, None, "hemolysed")
+    ]
+    assert inputs[0] == inputs[1] == inputs[2]
+
+
+def test_one_patients_date_settles_no_order():
+    frame = pl.DataFrame({"seen": ["13/01/2019", *["03/04/2019"] * 9]})
+    with pytest.raises(InputError, match="date_order"):
+        PrivateClassifier(columns={"seen": {"type": "date"}}).fit(frame, [0, 1] * 5)
+
+
+@pytest.mark.parametrize("rare", ["Zanzibar fever", 7])
+def test_labels_are_never_taken_from_the_patients(rare):
+    frame, y = X[:300], np.array([rare, *[type(rare)(0)] * 299])
+    with pytest.raises(InputError, match="classes=") as error:
+        PrivateClassifier().fit(frame, y)
+    assert str(rare) not in str(error.value)
+    assert PrivateClassifier(classes=(rare, y[1])).fit(frame, y).classes_.tolist() == [rare, y[1]]
+    assert set(PrivateClassifier(None).fit(frame, y).classes_) == {rare, y[1]}
+
+
+def test_one_patients_spelling_of_a_label_does_not_show():
+    flags = Y[:300].astype(bool)
+    for y in (flags.tolist(), [1.0, *flags[1:].tolist()]):
+        assert repr(PrivateClassifier().fit(X[:300], y).classes_.tolist()) == "[0, 1]"
+    assert PrivateClassifier().fit(X[:300], flags).classes_.dtype == bool
+
+
+@pytest.mark.parametrize("seed", [0, np.random.RandomState(0)])
+def test_a_seeded_classifier_claims_no_guarantee(seed):
+    copy = pickle.loads(pickle.dumps(PrivateClassifier(random_state=seed).fit(X[:300], Y[:300])))
+    assert (copy.guarantee_, copy.model_.guarantee) == (None, None)

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import polars as pl
 
-from cohortveil.arrays import FloatArray
+from cohortveil.arrays import BoolArray, FloatArray
 from cohortveil.data.parse.values import magnitudes
 from cohortveil.data.schema import HIDDEN, Column, Hierarchy, Level
-from cohortveil.data.spelling import keys_of
+from cohortveil.data.spelling import NOT_KNOWN, among, keys_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +17,7 @@ class Field:
     """A declared column and its distinct values. Code `i` in the frame means `values[i]`."""
 
     column: Column
+    """As declared, with the decimal mark or date order by which its cells were read."""
     values: pl.Series = dataclasses.field(repr=False)
     """Canonical text in natural order, whatever the order of the rows. Null is missing."""
     level: Level | None = None
@@ -24,6 +25,8 @@ class Field:
     hierarchy: Hierarchy | None = dataclasses.field(default=None, repr=False)
     """The rows of the column's hierarchy file, each starting with a canonical value."""
     name: str = ""
+    words: int = 0
+    """How many records had a word that `words_missing` took for a missing value."""
 
     @cached_property
     def numbers(self) -> FloatArray | None:
@@ -36,6 +39,11 @@ class Field:
             return None
         sizes = magnitudes(self.values, self.column.type)
         return None if sizes is None else sizes.to_numpy()
+
+    @cached_property
+    def blanks(self) -> BoolArray:
+        """Which values are missing, hidden, or a word for not known."""
+        return (self.values.is_null() | among(self.values, NOT_KNOWN)).to_numpy()
 
     @cached_property
     def keys(self) -> pl.Series:

@@ -3,15 +3,20 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
+from cohortveil.errors import printable
 from cohortveil.findings import SOURCE, Subject
+from cohortveil.report.decisions import cards
 from cohortveil.report.document import Document
 from cohortveil.report.tables.pivot import figure
+from cohortveil.report.words.reading import left_out
+from cohortveil.report.words.releases import local_search_sentence
 
 _COLOURS = {"exposed": "bold red", "undetermined": "yellow", "not_detected": "blue"}
 
@@ -31,23 +36,45 @@ def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
         yield advance
 
 
+class _InertConsole(Console):
+    """Names come from files, so their control characters must not reach the terminal."""
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str("\n".join(map(printable, text.split("\n"))), **options)
+
+
 def print_summary(document: Document, out: Path) -> None:
     # Names come from users, and must never be read as markup.
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = _InertConsole(markup=False, highlight=False, emoji=False)
     provenance = document.provenance
     kind, size = "synthetic records" if provenance["synthetic"] else "records", provenance["input"]
     console.print(f"{size['records']:,} {kind} of {size['patients']:,} patients")
+    for sentence in left_out(size):
+        console.print(sentence, soft_wrap=True)
     if provenance["unit"] == "record":
         console.print("k and epsilon count records, not patients.")
     for table in (_tables(document), _models(document)):
         if table.row_count:
             console.print("", table)
     console.print("", *_conclusions(document), sep="\n")
+    for card in cards(document):
+        style = _COLOURS["exposed" if card.decision == "hold" else "not_detected"]
+        console.print("", Text(f"{card.decision.upper()}: {card.title}", style), sep="\n")
+        console.print(*card.reasons, *card.notes, sep="\n")
+        for sentence, toml in card.remedies:
+            console.print(f"{sentence} To use it, add this to the end of the study file:")
+            console.print(toml, soft_wrap=True)
+    if found := provenance.get("local_search"):
+        console.print("", local_search_sentence(found), sep="\n")
+        console.print(found["toml"], soft_wrap=True)
     for toml in provenance.get("reusable", {}).values():
         # A line that was wrapped could not be pasted.
         console.print(f"\nTo reuse what the search chose:\n{toml}\n", soft_wrap=True)
+    said = {reason for card in cards(document) for reason in card.reasons}
     for failure in document.of_analysis("limit", met=False):
-        console.print(failure["summary"], style="bold red")
+        if failure["summary"] not in said:
+            console.print(failure["summary"], style="bold red")
+    console.print()
     for name in ("report.html", *provenance["files"]):
         console.print(f"Wrote {out / name}", soft_wrap=True)
 
@@ -71,17 +98,22 @@ def _models(document: Document) -> Table:
         rows = document.measures.about(subject).where(group="all")
         cells = figure("epsilon")(rows), figure("auroc", analysis="utility", method=None)(rows)
         outcomes = (_outcome(document, subject, it) for it in ("membership", "extraction"))
-        table.add_row(*subject, *(cell.text or "-" for cell in cells), *outcomes)
+        table.add_row(
+            subject[0] or "-", subject[1], *(cell.text or "-" for cell in cells), *outcomes
+        )
     return table
 
 
 def _conclusions(document: Document) -> Iterator[str]:
     if choice := document.choice:
-        yield from (f"{choice['summary']} {choice['caveat']}", *choice["advice"])
-    yield from (verdict["summary"] for verdict in document.verdicts.concerning(document.focus))
+        yield f"{choice['summary']} {choice['caveat']}"
+    said = {reason for card in cards(document) for reason in card.reasons}
+    verdicts = document.verdicts.concerning(document.focus)
+    yield from (verdict["summary"] for verdict in verdicts if verdict["summary"] not in said)
+    yield from (row["summary"] for row in document.measures.where(metric="useless"))
     for total in document.measures.where(metric="total_epsilon"):
         spent = "unbounded" if total["value"] is None else f"{total['value']:.3g}"
-        yield f"Ledger: epsilon per {total['unit']} is {spent} over {total['models']} saved."
+        yield f"Ledger: epsilon per {total['unit']} is {spent} for all {total['models']} entered."
 
 
 def _outcome(document: Document, subject: Subject, analysis: str) -> Text:

@@ -11,13 +11,13 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import Field, PrivateAttr, ValidationError, field_validator, model_validator
 
 from cohortveil.attacks.settings import AttackSettings
-from cohortveil.data.schema import Column, Outcome, Source
+from cohortveil.data.schema import Column, Name, Outcome, Source
 from cohortveil.deid.strategy import ReidentificationSettings, Strategy, default_strategies
 from cohortveil.errors import InputError, suggestion
 from cohortveil.findings import SOURCE
 from cohortveil.learn.recipe import AnyRecipe, Recipe, default_recipes
 from cohortveil.settings import Settings, Unit
-from cohortveil.study.limits import Limits
+from cohortveil.study.limits import Limits, Policy, ReleaseSettings
 
 Named = TypeVar("Named")
 
@@ -44,12 +44,13 @@ class Risk(ReidentificationSettings, AttackSettings):
 class Study(Settings):
     study: Protocol = Protocol()
     data: Source = Source()
-    columns: Annotated[dict[str, Column], Field(min_length=1)]
+    columns: Annotated[dict[Name, Column], Field(min_length=1)]
     outcome: Outcome | None = None
     strategies: dict[str, Strategy] = Field(default_factory=dict)
     models: dict[str, AnyRecipe] = Field(default_factory=dict)
     risk: Risk = Risk()
     limits: Limits = Limits()
+    release: ReleaseSettings = ReleaseSettings()
     _path: Path | None = PrivateAttr(None)
 
     @field_validator("models", mode="before")
@@ -75,6 +76,10 @@ class Study(Settings):
     def path(self) -> Path | None:
         """The file that this study came from, if any."""
         return self._path
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(self.limits, self.release.audience)
 
     @cached_property
     def all_strategies(self) -> dict[str, Strategy]:
@@ -145,6 +150,12 @@ def _sweep(name: str, recipe: Any) -> dict[str, Any]:
         " ".join([name, *(f"{key}={value}" for key, value in point.items())]): recipe | point
         for point in points
     }
+
+
+def unused_name(name: str, taken: Mapping[str, object]) -> str:
+    """For a table that is to be pasted into the study file."""
+    names = itertools.chain([name], (f"{name}{number}" for number in itertools.count(2)))
+    return next(it for it in names if it not in taken)
 
 
 def _pick(named: Mapping[str, Named], name: str | None, noun: str) -> tuple[str, Named]:

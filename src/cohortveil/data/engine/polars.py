@@ -47,6 +47,11 @@ def _with(frame: Eager, *columns: pl.Series) -> Eager:
 def looked_up(cells: pl.Series, lookup: Lookup) -> pl.Series:
     """Small whole numbers, as codes, dates and categoricals are underneath, index an array."""
     old, keys = lookup.old.to_physical(), cells.to_physical()
+    if old.dtype.is_integer() and np.array_equal(old, np.arange(len(old))) and not keys.has_nulls():
+        if not (lookup.new.dtype.is_integer() and not lookup.new.has_nulls()):
+            return lookup.new.gather(keys)
+        new = lookup.new.to_numpy()
+        return keys if lookup.new.equals(old, check_dtypes=True) else pl.Series(new.take(keys))
     if (
         len(old)
         and old.dtype.is_integer()
@@ -62,6 +67,11 @@ def looked_up(cells: pl.Series, lookup: Lookup) -> pl.Series:
 
 def with_row_ids(frame: Eager, target: str) -> Eager:
     return frame.with_row_index(target).with_columns(nw.col(target).cast(nw.String))
+
+
+def with_draws(frame: Eager, name: str, target: str) -> Eager:
+    # Multiples of the golden ratio lie evenly, and need no library's hash to stay the same.
+    return _with(frame, pl.Series(target, frame[name].to_numpy() * ((5**0.5 - 1) / 2) % 1))
 
 
 def with_id_text(frame: Eager, name: str, target: str) -> tuple[Eager, bool]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from cohortveil.report.words.formats import count, counted
+from cohortveil.report.words.formats import count, counted, listed
 
 Facts = Mapping[str, Any]
 
@@ -17,6 +17,11 @@ _SENTENCES = {
         ("small_class", "no_quasi_identifier", "other_columns", "nobody_singled_out"),
         "{about_k}; knowing {all} singles out {singled_out:,} of {patients:,} patients",
     ),
+    "disclosure": {
+        "same_value": "Knowing the quasi-identifiers gives away {names} for {told}, since everyone "
+        "in their class has the same value",
+        "mixed": "No class has a single value of {all_names}, harmless ones aside",
+    },
     "membership": {
         "too_few": "There are too few members or non-members to attack",
         "shifted": "Members and non-members differ so much, as after a split by time or site, that "
@@ -46,8 +51,7 @@ _SENTENCES = {
         "stored_rows": "The model holds {found}",
         "rare_categories": "The model holds {found}",
         "small_leaves": "The model holds {found}",
-        "search_failed": "The search of the model failed part of the way, so it may hold its "
-        "members' rows",
+        "unread": "Part of the model could not be searched, and may hold its members' rows",
         "proven": "The guarantee covers everything that the model holds, and a search of it found "
         "no member's row and no group of fewer than 11 patients",
         "nothing_found": "A search of the model found no member's row, and no category, encoding "
@@ -114,6 +118,16 @@ def _reidentification(facts: Facts) -> Facts:
     return {"about_k": about_k.format(**facts, names=names), "all": everything}
 
 
+def _disclosure(facts: Facts) -> Facts:
+    usual = ", ".join(f"'{value}' in '{name}'" for name, value in facts["usual"].items())
+    return {
+        "names": listed(facts["columns"]),
+        "all_names": listed(facts["checked"]),
+        "told": counted(facts["patients"], "patient"),
+        "aside": usual and f". Taken as harmless, since most patients have it: {usual}",
+    }
+
+
 def _membership(facts: Facts) -> Facts:
     if "whole" not in facts:
         return {}
@@ -129,6 +143,8 @@ def _membership(facts: Facts) -> Facts:
     asides = {
         "surrogate": "; the reference models are surrogates, and the model's own recipe may "
         "show more",
+        "released_only": ". That is for the released table. `train` skips the steps that look at "
+        "other patients, so the model that it saves has this guarantee for the source",
         "queries_only": "; this is by queries only, and the model's file may show more",
     }
     return {
@@ -145,10 +161,12 @@ def _membership(facts: Facts) -> Facts:
 def _who(found: Facts) -> str:
     if not found["group"]:
         return f"all {found['patients']:,} patients"
-    column, value = found["group"]
+    column, value, outcome = found["group"]
     records = "one record" if value == "1" else f"{value} records"
     trait = {"outcome": f"a {value} outcome", "records": records}.get(column, f"{column} = {value}")
-    return f"the {found['patients']:,} patients with {trait}"
+    return f"the {found['patients']:,} patients with {trait}" + (
+        f" and a {outcome} outcome" if outcome else ""
+    )
 
 
 def _figures(found: Facts) -> str:
@@ -195,6 +213,7 @@ def _attribute(facts: Facts) -> Facts:
 
 _PHRASES: dict[str, Callable[[Facts], Facts]] = {
     "reidentification": _reidentification,
+    "disclosure": _disclosure,
     "membership": _membership,
     "contents": _contents,
     "extraction": _extraction,

@@ -8,20 +8,23 @@ from cohortveil.data.cohort import PATIENT, Cohort
 from cohortveil.data.engine import RECORDS, Frame, fetched
 from cohortveil.deid.classes import CLASS, SIZE, Sizes, class_table, group_sizes
 from cohortveil.deid.release import Release
-from cohortveil.deid.risk.outside import OUTSIDE, RELEASED, covering_labels
+from cohortveil.deid.risk.outsiders.tables import OUTSIDE, RELEASED, covering_labels
 from cohortveil.deid.risk.rows import rows
 from cohortveil.errors import InputError
 from cohortveil.findings import Measure
 
 
-def population_sizes(release: Release, frame: Frame, population: Cohort) -> Sizes:
+def population_sizes(release: Release, frame: Frame, population: Cohort) -> Sizes | None:
     """The released classes, each with its size in the population.
 
-    A class is never taken to be smaller there than in the release.
+    A class is never taken to be smaller there than in the release. None if the classes rest
+    on a column that is not a declared quasi-identifier, and that the population lacks.
     """
-    names = release.cohort.named("quasi")
-    for name in set(names) - population.fields.keys():
-        raise InputError(f"The population table lacks the quasi-identifier '{name}'.")
+    names = release.known_columns
+    if absent := set(names) - population.fields.keys():
+        for name in absent & set(release.plan.source.named("quasi")):
+            raise InputError(f"The population table lacks the quasi-identifier '{name}'.")
+        return None
     classes = fetched(class_table(frame, names))
     people = population.table.select(*map(population.table.get_column, (*names, PATIENT))).unique()
     for known, name in enumerate(names, start=1):
@@ -51,7 +54,7 @@ def journalist_measures(sizes: Sizes, threshold: float, has_population: bool) ->
 
 def uniqueness_measures(sizes: Sizes, people: int, population: int) -> Iterator[Measure]:
     """`people` is the number of patients in the table, and `population` those it is drawn from."""
-    from cohortveil.deid.risk.uniqueness import pitman_uniques, zayatz_uniques
+    from cohortveil.deid.risk.outsiders.uniqueness import pitman_uniques, zayatz_uniques
 
     if population < people:
         raise InputError(f"The population of {population:,} is below the {people:,} patients.")
