@@ -50,7 +50,9 @@ def measure_synthetic_membership(
         return Findings(verdicts=(under_guarantee(verdict, margins, bound, ()),))
     scores, copied = _scores(cohort, members, synthetic, population.owners, seed)
 
-    def exposure(inside: BoolArray, scores: dict[str, FloatArray], comparisons: int = 1) -> Exposure:
+    def exposure(
+        inside: BoolArray, scores: dict[str, FloatArray], comparisons: int = 1
+    ) -> Exposure:
         runs = {name: [its_scores] for name, its_scores in scores.items()}
         return find_exposure(population, [inside], runs, comparisons)[0]
 
@@ -59,15 +61,27 @@ def measure_synthetic_membership(
     controls = Controls(*(Control(it, it.exceeds(margins)) for it in (copying, null)))
     suspects = [exposure(inside, scores, _SURE)] if bound and found.exceeds(bound) else []
     beating = [it for it in suspects if bound and it.exceeds(bound)]
-    verdict = under_guarantee(judge([found], controls, margins, bound, False), margins, bound, beating)
+    verdict = under_guarantee(
+        judge([found], controls, margins, bound, False), margins, bound, beating
+    )
 
-    details = {"patients": found.patients, "exposed": found.exceeds(margins), "attack": found.attack}
+    details = {
+        "patients": found.patients,
+        "exposed": found.exceeds(margins),
+        "attack": found.attack,
+    }
     rows = [
         rate_row(metric, astuple(figures), details, method="best", unit="patient")
         for metric, figures in (("auroc", found.auroc), ("tpr_at_1pct", found.tpr))
     ]
     rows += [
-        rate_row("auroc", astuple(it.exposure.auroc), {"flagged": it.flagged}, method=name, unit="patient")
+        rate_row(
+            "auroc",
+            astuple(it.exposure.auroc),
+            {"flagged": it.flagged},
+            method=name,
+            unit="patient",
+        )
         for name, it in (("copying_control", controls.memorizing), ("null_control", controls.null))
     ]
     return Findings(tuple(rows), (verdict,))
@@ -90,7 +104,9 @@ def _scores(
             _, groups = np.unique(both[columns].hash_rows().to_numpy(), return_inverse=True)
             real, made = groups[: len(members)], groups[len(members) :]
             sums += [_excess(real, made), _excess(real, real[members])]
-        scores[attack], copied[attack] = (np.bincount(owners, it) / np.bincount(owners) ** 0.5 for it in sums)
+        scores[attack], copied[attack] = (
+            np.bincount(owners, it) / np.bincount(owners) ** 0.5 for it in sums
+        )
     return scores, copied
 
 
@@ -102,6 +118,8 @@ def _sets(names: Sequence[str], size: int, random: np.random.Generator) -> Itera
 def _excess(real: IntArray, made: IntArray) -> FloatArray:
     """For each real record, how over-represented its group is among the made ones, from -1 to 1."""
     length = int(max(real.max(), made.max(initial=0))) + 1
-    theirs, ours = (np.bincount(it, minlength=length)[real] / max(len(it), 1) for it in (made, real))
+    theirs, ours = (
+        np.bincount(it, minlength=length)[real] / max(len(it), 1) for it in (made, real)
+    )
     ratios = (theirs - ours) / (theirs + ours)
     return np.asarray(ratios - ratios.mean())

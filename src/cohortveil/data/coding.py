@@ -86,12 +86,14 @@ def coded(
     source: Source,
     authority: Authority,
     hierarchies: Mapping[str, Hierarchy] | None = None,
+    verbatim: bool = False,
 ) -> tuple[Frame, dict[str, Field]]:
     """The extract with codes in place of cells, and the fields that explain them.
 
-    Given `hierarchies`, no hierarchy file is opened, and they may lack values.
+    Given `hierarchies`, no hierarchy file is opened, and they may lack values. With `verbatim`,
+    each spelling of a category is a value of its own.
     """
-    reading = _Reading(extract, columns, source, authority)
+    reading = _Reading(extract, columns, source, authority, verbatim)
     fields, lookups = {}, {}
     for name in columns:
         column = reading.as_read(name)
@@ -142,9 +144,14 @@ class _Reading:
     """An extract, and for each column that is read its distinct `cell`, `records` and `text`."""
 
     def __init__(
-        self, extract: Extract, columns: Mapping[str, Column], source: Source, authority: Authority
+        self,
+        extract: Extract,
+        columns: Mapping[str, Column],
+        source: Source,
+        authority: Authority,
+        verbatim: bool,
     ) -> None:
-        self.columns, self.source = columns, source
+        self.columns, self.source, self.verbatim = columns, source, verbatim
         numeric = {
             name: column.decimal or source.decimal
             for name, column in columns.items()
@@ -202,7 +209,8 @@ class _Reading:
         if column.separator:
             cells, text = cells[owners], present_text(text, self._missing(name))
         if column.type == "category":
-            return _Parts(owners, cells, commonest_spellings(text, cells["records"]))
+            spelled = text if self.verbatim else commonest_spellings(text, cells["records"])
+            return _Parts(owners, cells, spelled)
         labels, words = _parsed(text, cells, column), 0
         if column.type == "date":
             is_open = dates.are_open_ends(text, labels)

@@ -29,10 +29,12 @@ def load_cohort(
     engine: Engine = "polars",
     *,
     private: bool = False,
+    verbatim: bool = False,
 ) -> Cohort:
     """Read the declared columns. `data`, a path or a frame, takes the place of the source's own.
 
-    For a `private` product, no decimal mark or date order is taken from the cells.
+    For a `private` product, no decimal mark or date order is taken from the cells. With
+    `verbatim`, no cell is spelled as others are, for a product that shows its categories.
     """
     outcome = _spelled_as_declared(outcome, columns)
     kept = _kept_columns(source, columns, outcome)
@@ -41,7 +43,7 @@ def load_cohort(
     read = count(extract.frame)
     extract = _records(extract, source, outcome)
     refuse_undeclared_units(extract, kept)
-    frame, fields = coded(extract, kept, source, "study" if private else "cells")
+    frame, fields = coded(extract, kept, source, "study" if private else "cells", None, verbatim)
     if outcome and outcome.column not in columns:
         name = outcome.column
         fields[name] = Field(Column(role="sensitive"), pl.Series(["0", "1"]), name=name)

@@ -1,5 +1,6 @@
 """Which rows of an extract count as records, whose they are, and what their outcome is."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import narwhals as nw
@@ -88,11 +89,15 @@ def with_labels(extract: Extract, source: Source, outcome: Outcome | None) -> Ex
     return replace(extract, frame=frame.drop_nulls(LABEL) if labels.has_nulls() else frame)
 
 
+def are_listed_positive(text: pl.Series, positive: Sequence[str]) -> pl.Series:
+    listed = pl.Series(positive)
+    alike = (word for words in _SYNONYMS if among(listed, words).any() for word in words)
+    return among(text, (*positive, *alike))
+
+
 def outcome_labels(text: pl.Series, outcome: Outcome) -> pl.Series:
     """Whether each cell is positive, or null if its record is to be dropped."""
-    listed = pl.Series(outcome.positive)
-    alike = (word for words in _SYNONYMS if among(listed, words).any() for word in words)
-    labels = among(text, (*outcome.positive, *alike))
+    labels = are_listed_positive(text, outcome.positive)
     if outcome.blank == "drop":
         labels = labels.set(text.is_null(), None)
     if labels.drop_nulls().n_unique() == 1:

@@ -11,7 +11,16 @@ import polars as pl
 
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.data.cohort import LABEL, Cohort
-from cohortveil.data.engine import RECORDS, Frame, Lookup, by_code, cross_tabulated, fetched, mapped, tallied
+from cohortveil.data.engine import (
+    RECORDS,
+    Frame,
+    Lookup,
+    by_code,
+    cross_tabulated,
+    fetched,
+    mapped,
+    tallied,
+)
 
 _WEIGHT, _ALL = "__weight", "__all"
 
@@ -76,7 +85,9 @@ def _cells(name: str, tables: Sequence[Cohort], cells: int | None) -> list[IntAr
     if cells and fields[0].numbers is not None:
         edges = _quantiles(fields[0].numbers, records, cells)
         numbers = (np.asarray(field.numbers, np.float64) for field in fields)
-        return [np.where(np.isnan(it), len(edges) + 1, np.searchsorted(edges, it)) for it in numbers]
+        return [
+            np.where(np.isnan(it), len(edges) + 1, np.searchsorted(edges, it)) for it in numbers
+        ]
     keys = pl.DataFrame({"key": fields[0].keys, "records": records}).group_by("key").sum()
     common = keys.sort("records", "key", descending=[True, False])["key"][:cells].to_list()
     places = {key: place for place, key in enumerate(common)}
@@ -93,6 +104,8 @@ def _quantiles(numbers: FloatArray, records: FloatArray, cells: int) -> FloatArr
 
 
 def _shares(frame: Frame, sizes: Mapping[str, int]) -> FloatArray:
-    frame = frame.with_columns(nw.lit(0, nw.Int32).alias(_ALL), nw.lit(1.0, nw.Float64).alias(_WEIGHT))
+    frame = frame.with_columns(
+        nw.lit(0, nw.Int32).alias(_ALL), nw.lit(1.0, nw.Float64).alias(_WEIGHT)
+    )
     counts = cross_tabulated(frame, sizes, len(sizes), _WEIGHT)
     return np.asarray(counts * (len(sizes) - 1) / max(counts[0].sum(), 1))

@@ -18,6 +18,7 @@ from cohortveil.findings import SOURCE
 from cohortveil.learn.recipe import AnyRecipe, Recipe, default_recipes
 from cohortveil.settings import Settings, Unit
 from cohortveil.study.limits import Limits, Policy, ReleaseSettings
+from cohortveil.synthesis.settings import CountTables, SynthesisSettings
 
 Named = TypeVar("Named")
 
@@ -48,6 +49,8 @@ class Study(Settings):
     outcome: Outcome | None = None
     strategies: dict[str, Strategy] = Field(default_factory=dict)
     models: dict[str, AnyRecipe] = Field(default_factory=dict)
+    synthesis: SynthesisSettings = SynthesisSettings()
+    counts: CountTables = Field(default_factory=dict)
     risk: Risk = Risk()
     limits: Limits = Limits()
     release: ReleaseSettings = ReleaseSettings()

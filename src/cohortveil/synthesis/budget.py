@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
@@ -13,17 +12,18 @@ from cohortveil.privacy import gaussian
 from cohortveil.privacy.accounting import spent_epsilon
 from cohortveil.privacy.guarantee import Guarantee
 from cohortveil.privacy.mechanisms import Gaussian, Mechanism
-from cohortveil.privacy.noise import Randomness
+from cohortveil.privacy.noise import SMALLEST_DELTA, Randomness
 from cohortveil.privacy.weighted import NoisySums
 from cohortveil.settings import Unit
+from cohortveil.synthesis.weights import repeats
 
-COUNT_SHARE = 0.01
 THRESHOLD_SHARE_OF_DELTA = 0.05
-LARGEST_DEFAULT_DELTA = 1e-5
+_COUNT_SHARE = 0.01
+_LARGEST_DEFAULT_DELTA = 1e-5
 _EXCLUDES = (
     "Settings chosen by looking at the same data, including declared ranges, values and "
     "hierarchy files.",
-    "Reports, fidelity figures and other products made from the same data.",
+    "The review board's report, and other products made from the same data.",
     "What it says of people in general, which also holds for those who were not in it.",
 )
 
@@ -34,12 +34,19 @@ class TooSmall:
 
     guarantee: Guarantee
     """Its `units` are the count."""
-    epsilon: float
-    """What was asked for."""
     units_needed: int
-    epsilon_needed: float
-    """About what this many units would need."""
-    reason: Literal["too_small"] = "too_small"
+
+
+class OneUse:
+    """The randomness of a plan, whose guarantee would not cover a second product."""
+
+    def __init__(self, randomness: Randomness) -> None:
+        self._left = [randomness]
+
+    def taken(self) -> Randomness:
+        if not self._left:
+            raise RuntimeError("This plan's budget is already spent.")
+        return self._left.pop()
 
 
 @dataclass(frozen=True)
@@ -55,8 +62,8 @@ class UnitCount:
     def of(
         cls, cohort: Cohort, unit: Unit, epsilon: float, delta: float | None, random: Randomness
     ) -> "UnitCount":
-        whole = gaussian.noise_for(epsilon, delta or LARGEST_DEFAULT_DELTA)
-        mechanism = Gaussian(name="count", noise=whole / math.sqrt(COUNT_SHARE))
+        whole = gaussian.noise_for(epsilon, delta or _LARGEST_DEFAULT_DELTA)
+        mechanism = Gaussian(name="count", noise=whole / math.sqrt(_COUNT_SHARE))
         exact = count(tallied(cohort.frame, PATIENT) if repeats(cohort, unit) else cohort.frame)
         (noisy,) = NoisySums(mechanism, 1, random).noisy(np.array([exact]))
         return cls(max(int(noisy), 1), mechanism, unit, cohort.patient_column is not None)
@@ -65,10 +72,15 @@ class UnitCount:
         """By default it is `margin` times less than one over the number protected."""
         if stated and stated * self.units >= 1:
             raise InputError(
-                f"delta = {stated:g} is not below 1 / {self.units:,}, one over about the number "
-                "protected. Such a guarantee allows publishing someone's records outright."
+                f"delta = {stated:g} is not below one over the number protected. Such a guarantee "
+                "allows publishing someone's records outright."
             )
-        return stated or ledger_delta or min(LARGEST_DEFAULT_DELTA, 1 / (margin * self.units))
+        usual = min(_LARGEST_DEFAULT_DELTA, max(1 / (margin * self.units), SMALLEST_DELTA))
+        return stated or ledger_delta or usual
+
+    def precision_left(self, epsilon: float, delta: float) -> float:
+        """Gaussian mechanisms add up in 1 / noise², so that is what a plan shares out."""
+        return gaussian.noise_for(epsilon, delta) ** -2 - self.mechanism.noise**-2
 
     def guarantee(self, delta: float, covers: tuple[str, ...], *others: Mechanism) -> Guarantee:
         mechanisms = (self.mechanism, *others)
@@ -80,29 +92,11 @@ class UnitCount:
             accountant="pld",
             mechanisms=mechanisms,
             by_patient_id=self.by_patient_id,
-            covers=(*covers, "The number of units, which is counted with noise."),
+            covers=(*covers, f"The number of {self.unit}s, and the decision that they are enough."),
             excludes=_EXCLUDES,
         )
 
-    def refusal(self, epsilon: float, delta: float, units_needed: float) -> TooSmall | None:
-        """The units needed grow in proportion to the noise."""
+    def refusal(self, delta: float, units_needed: float) -> TooSmall | None:
         if self.units >= units_needed:
             return None
-        bearable = gaussian.noise_for(epsilon, delta) * self.units / units_needed
-        return TooSmall(
-            self.guarantee(delta, ("The decision that there are too few.",)),
-            epsilon,
-            int(_rounded_up(units_needed)),
-            _rounded_up(gaussian.epsilon_at(bearable, delta)),
-        )
-
-
-def repeats(cohort: Cohort, unit: Unit) -> bool:
-    """Whether the study allows a unit several records."""
-    return unit == "patient" and cohort.patient_column is not None
-
-
-def _rounded_up(figure: float) -> float:
-    """To two digits."""
-    step = 10 ** (math.floor(math.log10(figure)) - 1)
-    return float(f"{math.ceil(figure / step) * step:.2g}")
+        return TooSmall(self.guarantee(delta, ()), math.ceil(units_needed))

@@ -1,17 +1,17 @@
 """The `[synthesis]` and `[counts.NAME]` tables of a study file."""
 
-from collections.abc import Mapping
-from typing import Annotated, Protocol, Self
+import re
+from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from cohortveil.data.schema import Column, Level, Outcome, Source, Texts
+from cohortveil.data.schema import Level, Texts
 from cohortveil.errors import suggestion
 from cohortveil.privacy.noise import SMALLEST_DELTA
 from cohortveil.settings import Settings
 
 DEFAULT_EPSILON = 1.0
-MOST_ROWS = 100_000_000
+MOST_ROWS = 10_000_000
 COUNT_COLUMNS = ("count", "low", "high")
 
 Epsilon = Annotated[float, Field(ge=0.01, le=1_000)]
@@ -43,12 +43,13 @@ class CountSettings(Settings):
         return self
 
 
-class Declarations(Protocol):
-    """What a study says of its table. A `Study` is one."""
+def _check_names(tables: dict[str, CountSettings]) -> dict[str, CountSettings]:
+    for name in tables:
+        if not re.fullmatch(r"[\w-]{1,60}", name):
+            raise ValueError(f"'{name}' names a file, so use letters, digits, - and _ only")
+    if len({name.casefold() for name in tables}) < len(tables):
+        raise ValueError("two names differ only in letter case, and so would their files")
+    return tables
 
-    @property
-    def data(self) -> Source: ...
-    @property
-    def columns(self) -> Mapping[str, Column]: ...
-    @property
-    def outcome(self) -> Outcome | None: ...
+
+CountTables = Annotated[dict[str, CountSettings], AfterValidator(_check_names)]

@@ -7,16 +7,21 @@ from cohortveil.arrays import FloatArray
 from cohortveil.data.cohort import PATIENT, Cohort
 from cohortveil.data.engine import RECORDS, Frame, fetched, pinned
 from cohortveil.settings import Unit
-from cohortveil.synthesis.budget import repeats
 
 WEIGHT = "__weight"
+
+
+def repeats(cohort: Cohort, unit: Unit) -> bool:
+    """Whether the study allows a unit several records, whatever the data holds."""
+    return unit == "patient" and cohort.patient_column is not None
 
 
 def weighted(cohort: Cohort, unit: Unit) -> Frame:
     """The fields, with the unit's number of `RECORDS` and a `WEIGHT` of one over that."""
     records = nw.len().over(PATIENT) if repeats(cohort, unit) else nw.lit(1)
     frame = cohort.frame.with_columns(records.cast(nw.Int32).alias(RECORDS))
-    return pinned(frame.select(*cohort.fields, RECORDS, (1 / nw.col(RECORDS)).alias(WEIGHT)))
+    weight = 1 / nw.col(RECORDS).cast(nw.Float64)
+    return pinned(frame.with_columns(weight.alias(WEIGHT)).select(*cohort.fields, RECORDS, WEIGHT))
 
 
 def weight_by_code(frame: Frame, name: str, codes: int) -> FloatArray:

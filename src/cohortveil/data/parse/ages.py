@@ -35,6 +35,10 @@ _NAMED_UNIT = (
 )
 
 
+def units_in_a_year(unit: str) -> float:
+    return _UNITS[unit][0]
+
+
 def unit_names(text: pl.Series) -> pl.Series:
     """The unit that each cell of a column of units names, or null."""
     cell = pl.lit(text.str.normalize("NFKC").str.to_lowercase().replace("m", "months"))

@@ -14,9 +14,7 @@ from cohortveil.data.schema import Level
 from cohortveil.data.spelling import HIDDEN_LABEL, OTHER_LABEL
 from cohortveil.privacy.weighted import NoisySums
 from cohortveil.synthesis.columns.marginal import Marginal, Measured, on_simplex
-from cohortveil.synthesis.naming import CLEAR, merged_spellings, places, tally_of
-from cohortveil.synthesis.spellings import declared_labels, own_spellings
-from cohortveil.synthesis.tune import t
+from cohortveil.synthesis.naming import CLEAR, declared_labels, merged_spellings, places, tally_of
 
 _DIGITS = tuple("0123456789")
 _RECOUNT_SHARE = 0.3
@@ -28,7 +26,7 @@ def category_weight(field: Field) -> float:
     """The column's part of the budget, beside a declared category's 1."""
     if declared_labels(field):
         return 1.0
-    return t("w_cat", 1.5) + t("w_level", 1.0) * len(_groupings(field))
+    return 1.5 + len(_groupings(field))
 
 
 def measure_categories(field: Field, weights: FloatArray, units: int, sums: NoisySums) -> Measured:
@@ -39,7 +37,7 @@ def measure_categories(field: Field, weights: FloatArray, units: int, sums: Nois
         named, bins = dict.fromkeys(declared, np.nan), places(field.values, declared)
         naming = np.inf
     else:
-        named, bins, naming = _named(field, weights, sums, weight * (1 - _RECOUNT_SHARE))
+        named, bins, naming = named_values(field, weights, sums, weight * (1 - _RECOUNT_SHARE))
         weight *= _RECOUNT_SHARE
     bins = np.where(field.values.is_null(), len(named) + 1, np.where(bins < 0, len(named), bins))
     counts = sums.noisy(np.bincount(bins, weights, len(named) + 2), weight)
@@ -67,11 +65,14 @@ def measure_categories(field: Field, weights: FloatArray, units: int, sums: Nois
     return marginal, bins
 
 
-def _named(
+def named_values(
     field: Field, weights: FloatArray, sums: NoisySums, weight: float
 ) -> tuple[dict[str, float], IntArray, float]:
-    """From the finest level up, name what is common among the values that are still unnamed."""
-    levels = [own_spellings(field), *(generalize(field, level) for level in _groupings(field))]
+    """From the finest level up, name what is common among the values that are still unnamed.
+
+    It gives their noisy counts, each value's place among them or -1, and the counts' deviation.
+    """
+    levels = [field.values, *(generalize(field, level) for level in _groupings(field))]
     if declared := declared_labels(field):
         listed = pl.Series([*declared, None]).gather(places(field.values, declared))
         levels[0] = listed.fill_null(levels[0])
@@ -81,9 +82,9 @@ def _named(
         is_open = (bins < 0) & labels.is_not_null().to_numpy()
         public = _DIGITS if field.column.type == "category" and not declared else ()
         noisy = sums.selected(tally_of(labels, weights * is_open), public, weight)
-        found = {str(label): count for label, count in noisy.items() if label not in public}
+        found = {label: count for label, count in noisy.items() if label not in public}
         # Flags and grades need only stand out from the noise, since digits are no one's secret.
-        least = (3 if _are_numbers(list(found)) else 5) * sums.deviation(weight)
+        least = (3 if _are_numbers(list(map(str, found))) else 5) * sums.deviation(weight)
         found |= {digit: noisy[digit] for digit in public if noisy[digit] > least}
         for label, count in merged_spellings(found).items():
             named[label] = named.get(label, 0.0) + count
@@ -117,7 +118,9 @@ def _are_coarse(field: Field, labels: pl.Series) -> pl.Series:
     if field.hierarchy:
         return ~labels.is_in(declared_labels(field))
     is_code = field.level is None and _groupings(field)
-    return labels.str.contains("-|^[0-9]{3}$" if field.column.type == "zip" else "-") & bool(is_code)
+    return labels.str.contains("-|^[0-9]{3}$" if field.column.type == "zip" else "-") & bool(
+        is_code
+    )
 
 
 def _are_numbers(labels: Sequence[str]) -> bool:
@@ -138,6 +141,6 @@ def _sizes(field: Field, labels: pl.Series) -> FloatArray | None:
     if kind == "category":
         sizes = labels.cast(pl.Float64, strict=False)
         is_ordered = len(labels) > _FEW_NUMBERS and sizes.null_count() == labels.null_count()
-        return sizes.to_numpy() if is_ordered and t("ordcat", 1) else None
+        return sizes.to_numpy() if is_ordered else None
     ordered = magnitudes(labels, kind)
     return None if ordered is None or ordered.count() < 3 else ordered.to_numpy()

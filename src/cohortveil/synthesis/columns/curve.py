@@ -7,11 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cohortveil.arrays import FloatArray
-from cohortveil.synthesis.tune import t
 
 _GRID = np.stack(np.meshgrid(*[np.linspace(-1, 1, 5)] * 3), axis=-1).reshape(-1, 3)
 _ZOOMS = 0.6 ** np.arange(8)
-_TAIL = 0.002
 _MOST_SKEW = 1.3
 
 
@@ -19,6 +17,11 @@ class Histogram(NamedTuple):
     edges: FloatArray
     noisy: FloatArray
     deviation: float
+
+    def bins(self) -> FloatArray:
+        """Their starts, ends, counts and deviations, as four rows."""
+        deviations = np.full(len(self.noisy), self.deviation)
+        return np.stack([self.edges[:-1], self.edges[1:], self.noisy, deviations])
 
 
 @dataclass(frozen=True)
@@ -39,9 +42,7 @@ class Curve:
         """By least squares, on a grid that closes in from the quartiles' guess."""
         spread = max((quartiles[2] - quartiles[0]) / 1.35, 0.5)
         reach = max(low, quartiles[0] - 4 * spread), min(high, quartiles[2] + 8 * spread)
-        starts, ends, scores, scales = np.hstack(
-            [(it.edges[:-1], it.edges[1:], it.noisy, np.full(len(it.noisy), it.deviation)) for it in histograms]
-        )
+        starts, ends, scores, scales = np.hstack([it.bins() for it in histograms])
         is_near = (ends > reach[0]) & (starts < reach[1]) & (starts >= low)
         is_near |= (scores > 4 * scales) & (starts >= low)
         scores, scales = (scores / scales)[is_near], scales[is_near]
@@ -52,9 +53,10 @@ class Curve:
             shapes[:, 2] = shapes[:, 2].clip(-_MOST_SKEW, _MOST_SKEW)
             below = _below(edges, shapes)
             fits = (below[:, places[1]] - below[:, places[0]]) / scales
-            misses = scores @ scores - (fits @ scores).clip(0) ** 2 / (fits**2).sum(axis=1).clip(1e-30)
+            explained = (fits @ scores).clip(0) ** 2 / (fits**2).sum(axis=1).clip(1e-30)
+            misses = scores @ scores - explained
             shape = shapes[np.argmin(misses + ((shapes[:, 2] - 0.2) / 0.5) ** 2)]
-        expected = len(scores) + t("gof", 1.0) * np.sqrt(2 * len(scores))
+        expected = len(scores) + np.sqrt(2 * len(scores))
         return cls(low, high, shape, max(1 - expected / max(misses.min(), 1e-9), 0.0))
 
     def edges(self) -> FloatArray:
@@ -76,4 +78,4 @@ def _below(edges: FloatArray, shapes: FloatArray) -> FloatArray:
     skews = np.where(skews == 0, 1e-9, skews)
     scores = np.log1p((skews * (edges - medians) / np.exp(log_spreads)).clip(-1 + 1e-12)) / skews
     scores = scores.clip(-8, 8)
-    return np.asarray(0.5 + 0.5 * np.tanh(scores * (0.8 + t("cubic", 0.02) * scores * scores)))
+    return np.asarray(0.5 + 0.5 * np.tanh(scores * (0.8 + 0.02 * scores * scores)))

@@ -1,5 +1,6 @@
 """The distribution of whole numbers, from noisy histograms whose bins follow the earlier ones."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,6 @@ import numpy as np
 from cohortveil.arrays import BoolArray, FloatArray
 from cohortveil.synthesis.columns.curve import Curve, Histogram
 from cohortveil.synthesis.naming import CLEAR
-from cohortveil.synthesis.tune import t
 
 _FAINT = 0.75
 _FEW_VALUES = 16
@@ -29,11 +29,13 @@ class Density:
         """Of bins that were fixed in advance. If they are many, most are empty."""
         found = standing_out(noisy / deviation, edges, CLEAR if len(noisy) > 20 else 2.5)
         variances = np.full(len(noisy), deviation**2)
-        return cls(edges, np.where(found, noisy, 0), variances, (Histogram(edges, noisy, deviation),))
+        return cls(
+            edges, np.where(found, noisy, 0), variances, (Histogram(edges, noisy, deviation),)
+        )
 
     def finer_edges(self, deviation: float) -> FloatArray:
         """Bins that would each hold a few deviations, if the counts were spread evenly."""
-        least = max(t("binmass", 5.0) * deviation, self.counts.sum() / _MOST_BINS)
+        least = max(5.0 * deviation, self.counts.sum() / _MOST_BINS)
         return self._divided(np.round(self.counts / least).clip(1, _MOST_PARTS))
 
     def updated(self, edges: FloatArray, noisy: FloatArray, deviation: float) -> "Density":
@@ -57,17 +59,19 @@ class Density:
         finer = np.maximum(smooth + trust[parents] * contrast, 0)
         # Beside a clear peak, what is left in the other parts is mostly noise.
         found = standing_out(noisy * (counts[parents] > 0) / deviation, edges, 2.5)
-        finer[(trust > t("trust", 0.6))[parents] & (totals(found) > 0)[parents] & ~found] = 0
+        finer[(trust > 0.6)[parents] & (totals(found) > 0)[parents] & ~found] = 0
         finer *= (counts / np.maximum(totals(finer), 1e-9))[parents]
         variances = np.where(parts > 1, deviation**2, self.variances * (1 - gain))[parents]
         # A faint bin at either end has now been counted twice, and may prove to be empty.
-        finer[~_between_outermost(finer > t("ends", 1.0) * np.sqrt(variances))] = 0
-        return Density(edges, finer, variances, (*self.histograms, Histogram(edges, noisy, deviation)))
+        finer[~_between_outermost(finer > np.sqrt(variances))] = 0
+        return Density(
+            edges, finer, variances, (*self.histograms, Histogram(edges, noisy, deviation))
+        )
 
     def quantile_edges(self, deviation: float) -> FloatArray:
         """A few bins that are each well filled, and narrow toward the tails."""
         edges, counts = self._smoothed(self.histograms)
-        bins = int(np.clip(t("qbins", 1.3) * np.sqrt(counts.sum() / deviation), 2, 40))
+        bins = int(np.clip(1.3 * np.sqrt(counts.sum() / deviation), 2, 40))
         ranks = (1 - np.cos(np.linspace(0, np.pi, bins + 1)[1:-1])) / 2
         below = np.cumsum(counts)
         places = np.searchsorted(below, below[-1] * ranks)
@@ -77,31 +81,33 @@ class Density:
 
     def recounted(self, last: Histogram) -> tuple[FloatArray, FloatArray]:
         """Fine edges and their counts, scaled toward a last histogram on any edges."""
-        edges, counts = self._smoothed((*self.histograms, last), last.edges)
+        edges, counts = self._smoothed((*self.histograms, last))
         bins = np.searchsorted(last.edges, edges[:-1], side="right") - 1
         sums = np.bincount(bins, counts)
-        counts, sums = (it * (last.noisy[sums > 0].sum().clip(sums.sum() / 2) / max(sums.sum(), 1)) for it in (counts, sums))
+        growth = last.noisy[sums > 0].sum().clip(sums.sum() / 2) / max(sums.sum(), 1)
+        counts, sums = counts * growth, sums * growth
         gaps = (last.noisy - sums) * (sums > 0)
-        gain = max(t("gain", 0.4), 1 - np.count_nonzero(sums) * last.deviation**2 / max(gaps @ gaps, 1e-9))
+        by_noise = np.count_nonzero(sums) * last.deviation**2
+        gain = max(0.4, 1 - by_noise / max(gaps @ gaps, 1e-9))
         return edges, counts * (1 + gain * gaps / np.maximum(sums, 1e-9)).clip(0, 3)[bins]
 
-    def _smoothed(self, histograms, also=()) -> tuple[FloatArray, FloatArray]:
+    def _smoothed(self, histograms: Sequence[Histogram]) -> tuple[FloatArray, FloatArray]:
         """Finer edges and their counts: those of a curve, as far as the histograms allow one."""
         edges, curve = self._divided(np.full(len(self.counts), 8)), self._curve(histograms)
-        edges = np.unique([*edges, *also, *(curve.edges() if curve else ())])
+        edges = np.unique([*edges, *histograms[-1].edges, *(curve.edges() if curve else ())])
         parents = np.searchsorted(self.edges, edges[:-1], side="right") - 1
         counts = self._shares(edges) * self.counts[parents]
         if curve:
             is_curved = edges[:-1] >= curve.low
             curved = curve.shares(edges) * counts[is_curved].sum()
-            trust = min(1.0, t("misfit", 1.5) * curve.misfit)
+            trust = min(1.0, 1.5 * curve.misfit)
             counts = np.where(is_curved, curved + trust * (counts - curved), counts)
         return edges, counts
 
-    def _curve(self, histograms) -> Curve | None:
+    def _curve(self, histograms: Sequence[Histogram]) -> Curve | None:
         """None for a few values, such as grades, since a curve would invent further ones."""
         widths = np.diff(self.edges)
-        if widths[self.counts > 0].sum() <= _FEW_VALUES or not t("curve", 1):
+        if widths[self.counts > 0].sum() <= _FEW_VALUES:
             return None
         low = self.edges[0] if self.counts[self.edges[:-1] < 0].any() else max(self.edges[0], 0)
         first, heights = np.searchsorted(self.edges, low), self.counts / widths
@@ -111,7 +117,7 @@ class Density:
         ranks = np.cumsum(np.append(0, self.counts[first:]))
         quartiles = np.interp(ranks[-1] * np.array([0.25, 0.5, 0.75]), ranks, self.edges[first:])
         curve = Curve.through(histograms, quartiles, low, self.edges[-1])
-        return curve if curve.misfit < t("reject", 0.5) else None
+        return curve if curve.misfit < 0.5 else None
 
     def _divided(self, parts: FloatArray) -> FloatArray:
         parts = np.where(self.counts > 0, parts, 1).astype(int)
@@ -133,7 +139,9 @@ class Density:
         floors = np.log(0.05 * np.sqrt(self.variances) / widths).clip(max=heights)[parents]
         rises = np.where(is_empty, floors, heights[beside]) - heights[parents]
         runs = np.where(is_empty, widths[parents], (widths[parents] + widths[beside]) / 2)
-        shares = np.diff(edges) * np.exp(rises.clip(-6, 2) * np.abs(points - middles[parents]) / runs)
+        shares = np.diff(edges) * np.exp(
+            rises.clip(-6, 2) * np.abs(points - middles[parents]) / runs
+        )
         return np.asarray(shares / np.bincount(parents, shares)[parents])
 
 

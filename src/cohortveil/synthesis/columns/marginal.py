@@ -41,7 +41,9 @@ class Marginal:
             is_number = bins >= len(labels)
             spans = bins[is_number] - len(labels)
             widths = self.spans.widths[spans]
-            steps = self.spans.starts[spans] + np.minimum(offsets[is_number] * widths // 1, widths - 1)
+            steps = self.spans.starts[spans] + np.minimum(
+                offsets[is_number] * widths // 1, widths - 1
+            )
             distinct, inverse = np.unique(steps, return_inverse=True)
             codes[is_number] = len(labels) + inverse
             labels = pl.concat([labels, self.spans.spelled(distinct)])

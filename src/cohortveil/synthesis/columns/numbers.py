@@ -8,6 +8,7 @@ import polars as pl
 
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.data.field import Field
+from cohortveil.data.parse.ages import OLDEST, OLDEST_LABEL
 from cohortveil.data.parse.dates import DATE_LEVELS, periods
 from cohortveil.data.parse.values import magnitudes
 from cohortveil.data.spelling import as_text
@@ -16,9 +17,7 @@ from cohortveil.synthesis.columns.curve import Histogram
 from cohortveil.synthesis.columns.density import Density
 from cohortveil.synthesis.columns.marginal import Marginal, Measured, Spans
 from cohortveil.synthesis.naming import CLEAR, places, tally_of
-from cohortveil.synthesis.tune import t
 
-_OLDEST = 90
 _MOST_DECIMALS = 15
 _OCTAVES = 2.0 ** np.arange(63)
 _YEARS = np.arange(1700, 2301, 8)
@@ -59,7 +58,7 @@ class _Decimals:
         edges = np.concatenate([1 - _OCTAVES[::-1], _OCTAVES])
         limits = self.field.column.range
         if self.field.column.type == "age":
-            oldest = _OLDEST - 10.0**-form
+            oldest = OLDEST - 10.0**-form
             limits = np.clip(limits or (0, oldest), 0, oldest).tolist()
             edges = edges[:0]
         if not limits:
@@ -116,7 +115,7 @@ class _Periods:
 
 def number_weights(is_scarce: bool) -> tuple[float, ...]:
     """Of the histograms: the forms, fixed bins, and each refinement."""
-    return tuple(t("w_num_s", (0.4, 0.6, 0.6, 0.5, 0.6)) if is_scarce else t("w_num", (0.2, 0.4, 0.5, 0.6, 1.0)))
+    return (0.4, 0.6, 0.6, 0.5, 0.6) if is_scarce else (0.2, 0.4, 0.5, 0.6, 1.0)
 
 
 def measure_numbers(
@@ -127,7 +126,7 @@ def measure_numbers(
     forms = scale.form_of_values()
     form_keys = [f"{_FORM}{form}" for form in range(scale.forms)]
     keys = pl.Series([*form_keys, None]).gather(forms).fill_null(field.values)
-    public = [None, f"{_OLDEST}+"] if field.column.type == "age" else [None]
+    public = [None, OLDEST_LABEL] if field.column.type == "age" else [None]
     noisy = sums.selected(tally_of(keys, weights), [*form_keys, *public], budget[0])
     form = scale.chosen(np.array([noisy.pop(key) for key in form_keys]), sums.deviation(budget[0]))
     labels, label_counts = list(noisy), budget[0] * np.array(list(noisy.values()))
@@ -147,7 +146,9 @@ def measure_numbers(
     density = Density.first(*histogram(scale.edges(form), budget[1]))
     for weight in budget[2:-1]:
         density = density.updated(*histogram(density.finer_edges(sums.deviation(weight)), weight))
-    edges, counts = density.recounted(histogram(density.quantile_edges(sums.deviation(budget[-1])), budget[-1]))
+    edges, counts = density.recounted(
+        histogram(density.quantile_edges(sums.deviation(budget[-1])), budget[-1])
+    )
 
     deviation = sums.deviation(sum(budget))
     label_counts /= sum(budget)

@@ -1,26 +1,39 @@
-"""A binary outcome: labels that the study reads as positive or negative, as it does the source's."""
+"""A binary outcome: labels that the study reads as positive or negative."""
+
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from cohortveil.arrays import BoolArray, FloatArray
+from cohortveil.data.cohort import Cohort
 from cohortveil.data.field import Field
-from cohortveil.data.records import outcome_labels
+from cohortveil.data.records import are_listed_positive
 from cohortveil.data.schema import Outcome
 from cohortveil.data.spelling import OTHER_LABEL
 from cohortveil.privacy.weighted import NoisySums
 from cohortveil.synthesis.columns.marginal import Marginal, Measured, on_simplex
-from cohortveil.synthesis.naming import CLEAR, merged_spellings, places, tally_of
-from cohortveil.synthesis.spellings import as_labels, declared_labels, own_spellings
-
-_NEVER_POSITIVE = "\0never"
+from cohortveil.synthesis.naming import (
+    CLEAR,
+    as_labels,
+    declared_labels,
+    merged_spellings,
+    places,
+    tally_of,
+)
 
 
 def are_positive(labels: pl.Series, field: Field, outcome: Outcome) -> BoolArray:
     listed = (*outcome.positive, *as_labels(outcome.positive, field.column))
-    widened = outcome.model_copy(update={"positive": listed, "blank": None})
-    both_classes = pl.concat([labels, pl.Series([listed[0], _NEVER_POSITIVE])])
-    return outcome_labels(both_classes, widened).to_numpy()[:-2]
+    return are_listed_positive(labels, listed).to_numpy()
+
+
+def with_declared_flag(cohort: Cohort) -> Cohort:
+    """For an outcome that is not among the columns, and so was read as 0 or 1."""
+    name = str(cohort.outcome)
+    field = cohort.fields[name]
+    field = replace(field, column=field.column.model_copy(update={"values": tuple(field.values)}))
+    return replace(cohort, fields={**cohort.fields, name: field})
 
 
 def flag_labels(field: Field, outcome: Outcome) -> tuple[str, str]:
@@ -38,8 +51,8 @@ def measure_outcome(
     if not named:
         weight /= 2
         present = field.values.is_not_null().to_numpy()
-        found = sums.selected(tally_of(own_spellings(field), weights * present), (), weight)
-        named = list(merged_spellings({str(label): count for label, count in found.items()}))
+        found = sums.selected(tally_of(field.values, weights * present), (), weight)
+        named = list(merged_spellings(found))
     classes = are_positive(pl.Series(named, dtype=pl.String), field, outcome).tolist()
     for is_positive, label in enumerate(flag_labels(field, outcome)):
         if is_positive not in classes:

@@ -22,4 +22,6 @@ def measure_visits(weights: FloatArray, units: int, sums: NoisySums, weight: flo
     counts, found = (counts[found], found) if len(found) else (np.ones(1), np.zeros(1, int))
     nearest = np.abs(classes[:, None] - found).argmin(axis=1)
     labels = tuple(map(str, _SIZES[found]))
-    return Marginal(labels, counts / counts.sum(), sums.deviation(weight) / units, _SIZES[found]), nearest
+    return Marginal(
+        labels, counts / counts.sum(), sums.deviation(weight) / units, _SIZES[found]
+    ), nearest

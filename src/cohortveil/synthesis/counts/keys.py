@@ -15,15 +15,14 @@ from cohortveil.data.cohort import PATIENT, Cohort
 from cohortveil.data.engine import RECORDS, Frame, tallied
 from cohortveil.data.field import Field
 from cohortveil.data.levels import generalize
-from cohortveil.data.parse.numbers import OLDEST, OLDEST_LABEL
+from cohortveil.data.parse.ages import OLDEST, OLDEST_LABEL
 from cohortveil.data.parse.values import in_natural_order
 from cohortveil.data.spelling import as_text
 from cohortveil.errors import InputError
 from cohortveil.privacy.mechanisms import ThresholdedGaussian
 from cohortveil.privacy.noise import Randomness
 from cohortveil.privacy.weighted import NoisySums
-from cohortveil.synthesis.naming import merged_spellings, tally_of
-from cohortveil.synthesis.spellings import declared_labels, own_spellings
+from cohortveil.synthesis.naming import declared_labels, merged_spellings, tally_of
 from cohortveil.synthesis.weights import WEIGHT, weight_by_code
 
 MOST_CELLS = 1_000_000
@@ -39,7 +38,7 @@ def public_keys(field: Field) -> list[str]:
     low, high = field.column.range or (0, OLDEST)
     if kind == "age":
         years = range(max(int(low), 0), min(int(high), OLDEST) + 1)
-        points = pl.Series([str(year) if year < OLDEST else OLDEST_LABEL for year in years], dtype=pl.String)
+        points = pl.Series(map(str, years), dtype=pl.String).replace(str(OLDEST), OLDEST_LABEL)
     elif field.column.range and (high - low) / width < MOST_CELLS:
         points = as_text(pl.Series([*np.arange(low, high, width / 2), high], dtype=pl.Float64))
     else:
@@ -66,12 +65,12 @@ def chosen_keys(
     for name in unlisted:
         field = cohort.fields[name]
         weights = weight_by_code(_distinct(cohort.frame, name, repeats), name, len(field.values))
-        tally = tally_of(own_spellings(field), weights * field.values.is_not_null().to_numpy())
+        tally = tally_of(field.values, weights * field.values.is_not_null().to_numpy())
         noisy = sums.selected(tally, (), 1, _REACH if repeats else 1)
-        found[name] = merged_spellings({str(label): count for label, count in noisy.items()})
+        found[name] = merged_spellings(noisy)
     for name, labels in _within_limit(keys, found).items():
-        ordered = in_natural_order(pl.Series(labels, dtype=pl.String), cohort.fields[name].column.type)
-        keys[name] = ordered.to_list()
+        kind = cohort.fields[name].column.type
+        keys[name] = in_natural_order(pl.Series(labels, dtype=pl.String), kind).to_list()
     return keys
 
 

@@ -7,18 +7,21 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from cohortveil.arrays import FloatArray
+from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.data.cohort import PATIENT, Cohort
-from cohortveil.data.engine import RECORDS, Frame, by_code, fetched, keyed, mapped, pinned, tallied
+from cohortveil.data.engine import RECORDS, Frame, by_code, fetched, keyed, mapped, tallied
 from cohortveil.data.spelling import OTHER_LABEL, keys_of
 from cohortveil.privacy.discrete import with_discrete_noise
-from cohortveil.privacy.mechanisms import DiscreteGaussian, Gaussian, Mechanisms, ThresholdedGaussian
+from cohortveil.privacy.mechanisms import (
+    DiscreteGaussian,
+    Gaussian,
+    Mechanisms,
+    ThresholdedGaussian,
+)
 from cohortveil.privacy.noise import Randomness
 from cohortveil.privacy.weighted import NoisySums
-from cohortveil.settings import Unit
-from cohortveil.synthesis.budget import repeats
 from cohortveil.synthesis.counts.keys import chosen_keys
-from cohortveil.synthesis.counts.table import CountTable
+from cohortveil.synthesis.counts.table import CountTable, Labels
 from cohortveil.synthesis.naming import places
 
 _CELL, _CELLS = "__cell", "__cells"
@@ -31,7 +34,8 @@ _BOUNDS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256, 512,
 class TablePlan:
     cohort: Cohort
     """With the table's columns as its only fields, at their levels."""
-    unit: Unit
+    has_repeats: bool
+    """Whether rows with the same `PATIENT` are one unit. Otherwise each row is."""
     keys: ThresholdedGaussian | None
     bound: Gaussian | None
     cells: DiscreteGaussian
@@ -42,41 +46,51 @@ class TablePlan:
         return tuple(part for part in (self.keys, self.bound, self.cells) if part)
 
     def counted(self, randomness: Randomness) -> CountTable:
-        has_repeats = repeats(self.cohort, self.unit)
-        keys = chosen_keys(self.cohort, has_repeats, self.keys, randomness)
+        keys = chosen_keys(self.cohort, self.has_repeats, self.keys, randomness)
         labels = {name: [*named, _other_label(named), None] for name, named in keys.items()}
-        frame = self._memberships(labels, has_repeats)
+        cells, sizes, units = self._memberships(labels)
         bound = self.stated_bound
         if self.bound:
-            sizes = fetched(tallied(frame, _CELLS))
-            classes = np.searchsorted(_BOUNDS[:-1], sizes[_CELLS].to_numpy())
-            patients = np.bincount(classes, sizes[RECORDS] / sizes[_CELLS], len(_BOUNDS))
+            classes = np.searchsorted(_BOUNDS[:-1], sizes)
             sums = NoisySums(self.bound, 1, randomness)
-            bound = _chosen_bound(sums.noisy(patients) / sums.deviation())
-
-        # A patient in more cells than the bound is scaled down, to the same norm as one who is not.
-        tally = fetched(tallied(frame, _CELL, _CELLS))
-        sizes, inverse = np.unique(tally[_CELLS].to_numpy(), return_inverse=True)
-        parts = np.array([min(_PARTS, math.isqrt(bound * _PARTS**2 // int(it))) for it in sizes], np.int64)
+            noisy_sizes = sums.noisy(np.bincount(classes, units / sizes, len(_BOUNDS)))
+            bound = _chosen_bound(noisy_sizes / sums.deviation())
         shape = tuple(map(len, labels.values()))
         exact = np.zeros(math.prod(shape), np.int64)
-        np.add.at(exact, tally[_CELL].to_numpy(), parts[inverse] * tally[RECORDS].to_numpy())
+        np.add.at(exact, cells, _parts(sizes, bound) * units)
         noisy, scale = with_discrete_noise(exact, _PARTS * bound**0.5, self.cells, randomness)
-        return CountTable.of(labels, noisy.reshape(shape) / _PARTS, scale / _PARTS, bound)
+        counts = noisy.reshape(shape) / _PARTS
+        return CountTable.of(labels, counts, scale / _PARTS, bound if self.has_repeats else None)
 
-    def _memberships(self, labels: dict[str, list[str | None]], has_repeats: bool) -> Frame:
-        """A row for each cell that a unit has a record in, with the number of that unit's cells."""
+    def shortfall(self, table: CountTable) -> float:
+        """The share by which the bound lowers the total. It is exact, so only the board sees it."""
+        if table.cells_per_patient is None:
+            return 0.0
+        _, sizes, units = self._memberships(table.keys)
+        return float(1 - _parts(sizes, table.cells_per_patient) @ units / (_PARTS * units.sum()))
+
+    def _memberships(self, labels: Labels) -> tuple[IntArray, IntArray, IntArray]:
+        """A cell, a number of cells, and how many units are in that cell and in so many."""
         lookups = {}
         for name, field in self.cohort.fields.items():
             found = places(field.values, labels[name])
             codes = np.where(found < 0, len(labels[name]) - 2, found)
             lookups[name] = by_code(name, pl.Series(codes, dtype=pl.Int32))
         sizes = {name: len(its_labels) for name, its_labels in labels.items()}
-        frame = keyed(mapped(self.cohort.frame, lookups), sizes, _CELL)
-        if not has_repeats:
-            return frame.select(_CELL).with_columns(nw.lit(1, nw.Int64).alias(_CELLS))
-        cells = nw.len().over(PATIENT).cast(nw.Int64).alias(_CELLS)
-        return pinned(tallied(frame, PATIENT, _CELL).with_columns(cells).select(_CELL, _CELLS))
+        frame: Frame = keyed(mapped(self.cohort.frame, lookups), sizes, _CELL)
+        count = nw.lit(1)
+        if self.has_repeats:
+            frame, count = tallied(frame, PATIENT, _CELL), nw.len().over(PATIENT)
+        frame = frame.with_columns(count.cast(nw.Int64).alias(_CELLS))
+        tally = fetched(tallied(frame, _CELL, _CELLS))
+        return tally[_CELL].to_numpy(), tally[_CELLS].to_numpy(), tally[RECORDS].to_numpy()
+
+
+def _parts(sizes: IntArray, bound: int) -> IntArray:
+    """A patient in more cells than the bound is scaled down, to the norm of one who is at it."""
+    distinct, inverse = np.unique(sizes, return_inverse=True)
+    parts = [min(_PARTS, math.isqrt(bound * _PARTS**2 // int(size))) for size in distinct]
+    return np.array(parts, np.int64)[inverse]
 
 
 def _other_label(named: list[str]) -> str:

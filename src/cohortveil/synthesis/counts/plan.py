@@ -4,31 +4,31 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from cohortveil.data.cohort import Cohort
+import polars as pl
+
+from cohortveil.data.cohort import PATIENT, Cohort
+from cohortveil.data.engine import left_join, numbered, with_row_ids
+from cohortveil.data.levels import single_codes
+from cohortveil.data.parse.values import in_natural_order, positions
 from cohortveil.errors import InputError, suggestion
-from cohortveil.privacy import gaussian
 from cohortveil.privacy.guarantee import Guarantee
 from cohortveil.privacy.mechanisms import DiscreteGaussian, Gaussian, ThresholdedGaussian
 from cohortveil.privacy.noise import Randomness
 from cohortveil.settings import Unit
-from cohortveil.synthesis.budget import (
-    THRESHOLD_SHARE_OF_DELTA,
-    OneUse,
-    TooSmall,
-    UnitCount,
-    repeats,
-)
-from cohortveil.synthesis.counts.keys import public_keys
+from cohortveil.synthesis.budget import THRESHOLD_SHARE_OF_DELTA, OneUse, TooSmall, UnitCount
+from cohortveil.synthesis.counts.keys import check_size, public_keys
 from cohortveil.synthesis.counts.noisy import TablePlan
 from cohortveil.synthesis.counts.table import CountTable
 from cohortveil.synthesis.settings import DEFAULT_EPSILON, CountSettings
+from cohortveil.synthesis.weights import repeats
 
 _NAMING_SHARE = 0.3
-_BOUND_SHARE = 0.05
+_BOUND_SHARE = 0.03
 _DELTA_MARGIN = 2
 """Less than a model's 10. That keeps a count's error within 4 for up to 100,000 patients."""
 _LEAST_DEVIATIONS = 10
 """A cohort is refused if even a cell that held everyone would be under this many errors."""
+_CODE = "__code"
 _COVERS = (
     "Every count, total and interval.",
     "Which values are named, how they are spelled, and the bound on a patient's cells.",
@@ -40,6 +40,7 @@ class CountsPlan:
     """So far it has spent one noisy count. `count` spends the rest of `guarantee`, once."""
 
     guarantee: Guarantee
+    refusal: TooSmall | None
     tables: Mapping[str, TablePlan]
     _randomness: OneUse = field(repr=False)
 
@@ -54,47 +55,50 @@ def plan_counts(
     unit: Unit = "patient",
     ledger_delta: float | None = None,
     seed: int | None = None,
-) -> CountsPlan | TooSmall:
+) -> CountsPlan:
     """With a seed the noise repeats, so the tables protect nobody and must not be handed out."""
-    if not tables:
-        raise InputError('The study has no table of counts. Add [counts.NAME] with by = ["COLUMN"].')
-    cohorts = {name: _columns_of(cohort, name, table) for name, table in tables.items()}
+    cohorts = {name: _columns_of(cohort, name, table, unit) for name, table in tables.items()}
     epsilons = {name: table.epsilon or DEFAULT_EPSILON for name, table in tables.items()}
     stated = min(filter(None, (table.delta for table in tables.values())), default=None)
     randomness, least = Randomness(seed), min(epsilons.values())
     count = UnitCount.of(cohort, unit, least, stated or ledger_delta, randomness)
     delta = count.delta(stated, ledger_delta, _DELTA_MARGIN)
 
-    unlisted = [name for name, it in cohorts.items() if not all(map(public_keys, it.fields.values()))]
+    unlisted = [
+        name for name, (own, _) in cohorts.items() if not all(map(public_keys, own.fields.values()))
+    ]
     threshold_delta = THRESHOLD_SHARE_OF_DELTA * delta * bool(unlisted)
     sharing = sum(table.epsilon is None for table in tables.values())
     plans = {}
     for name, table in tables.items():
-        # Gaussian mechanisms add up in 1 / noise², so that is what is shared out.
-        whole = gaussian.noise_for(epsilons[name], delta - threshold_delta) ** -2
-        budget = count.remaining(whole) / (1 if table.epsilon else sharing)
-        keys = bound = None
+        precision = count.precision_left(epsilons[name], delta - threshold_delta)
+        precision /= 1 if table.epsilon else sharing
+        (own, has_repeats), keys, bound = cohorts[name], None, None
         if name in unlisted:
             keys = ThresholdedGaussian(
                 name=f"{name} keys",
-                noise=(budget * _NAMING_SHARE) ** -0.5,
+                noise=(precision * _NAMING_SHARE) ** -0.5,
                 threshold_delta=threshold_delta / len(unlisted),
             )
-        if repeats(cohort, unit) and not table.cells_per_patient:
-            bound = Gaussian(name=f"{name} bound", noise=(budget * _BOUND_SHARE) ** -0.5)
-        budget -= math.fsum(part.noise**-2 for part in (keys, bound) if part)
-        cells = DiscreteGaussian(name=f"{name} cells", noise=budget**-0.5)
-        plans[name] = TablePlan(cohorts[name], unit, keys, bound, cells, table.cells_per_patient or 1)
+        if has_repeats and not table.cells_per_patient:
+            bound = Gaussian(name=f"{name} bound", noise=(precision * _BOUND_SHARE) ** -0.5)
+        precision -= math.fsum(part.noise**-2 for part in (keys, bound) if part)
+        cells = DiscreteGaussian(name=f"{name} cells", noise=precision**-0.5)
+        stated_bound = (has_repeats and table.cells_per_patient) or 1
+        plans[name] = TablePlan(own, has_repeats, keys, bound, cells, stated_bound)
 
-    noise, name = max((plan.cells.noise * plan.stated_bound**0.5, name) for name, plan in plans.items())
-    if refusal := count.refusal(epsilons[name], delta, _LEAST_DEVIATIONS * noise):
-        return refusal
+    noise = max(plan.cells.noise * plan.stated_bound**0.5 for plan in plans.values())
     mechanisms = [part for plan in plans.values() for part in plan.mechanisms]
-    return CountsPlan(count.guarantee(delta, _COVERS, *mechanisms), plans, OneUse(randomness))
+    return CountsPlan(
+        count.guarantee(delta, _COVERS, *mechanisms),
+        count.refusal(delta, _LEAST_DEVIATIONS * noise),
+        plans,
+        OneUse(randomness),
+    )
 
 
-def _columns_of(cohort: Cohort, name: str, table: CountSettings) -> Cohort:
-    """Whatever is wrong with the settings is found here, before anything is spent."""
+def _columns_of(cohort: Cohort, name: str, table: CountSettings, unit: Unit) -> tuple[Cohort, bool]:
+    """Also whether a unit can have several rows. Bad settings are found here, before spending."""
     for column in table.by:
         if column not in cohort.fields:
             raise InputError(
@@ -102,4 +106,23 @@ def _columns_of(cohort: Cohort, name: str, table: CountSettings) -> Cohort:
                 f"column, or the outcome.{suggestion(column, cohort.fields)}"
             )
     fields = {column: cohort.fields[column] for column in table.by}
-    return replace(cohort, fields=fields).generalized(table.generalize)
+    own = replace(cohort, frame=cohort.frame.select(*fields, PATIENT), fields=fields)
+    lists = [column for column in fields if fields[column].column.separator]
+    if lists and not repeats(cohort, unit):
+        rows = with_row_ids(own.frame.drop(PATIENT), PATIENT)
+        own = replace(own, frame=numbered(rows, PATIENT, True)[0])
+    for column in lists:
+        own = _with_a_row_for_each_code(own, column)
+    own = own.generalized(table.generalize)
+    check_size(own, name)
+    return own, bool(lists) or repeats(cohort, unit)
+
+
+def _with_a_row_for_each_code(cohort: Cohort, name: str) -> Cohort:
+    owners, codes = single_codes(cohort.fields[name])
+    values = in_natural_order(codes.values, codes.column.type)
+    pairs = pl.DataFrame({name: owners.astype("int32"), _CODE: positions(codes.values, values)})
+    frame = left_join(cohort.frame, pairs, name).drop(name).rename({_CODE: name})
+    return replace(
+        cohort, frame=frame, fields={**cohort.fields, name: replace(codes, values=values)}
+    )

@@ -1,5 +1,6 @@
 """Noisy cells as a table that people can read. Nothing here sees a record."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -9,7 +10,8 @@ import polars as pl
 
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.data.spelling import HIDDEN_LABEL
-from cohortveil.synthesis.naming import CLEAR, on_simplex
+from cohortveil.synthesis.columns.marginal import on_simplex
+from cohortveil.synthesis.naming import CLEAR
 
 _REACH = NormalDist().inv_cdf(0.975)
 _SMALL = 2.5
@@ -26,18 +28,22 @@ class CountTable:
     """Sums of cells: for each value of each column, then of all. A summed column holds `*`."""
     deviation: float
     """Of the noise on one cell."""
-    cells_per_patient: int
-    """A patient with records in more cells than this counts as less than one in each."""
+    cells_per_patient: int | None
+    """A patient in more cells than this counts as less than one in each. None if none can be."""
+    keys: Labels
+    """Each column's labels, then those for other and blank values, whether shown or not."""
 
     @classmethod
-    def of(cls, labels: Labels, noisy: FloatArray, deviation: float, bound: int) -> "CountTable":
-        """Each column's last two labels are for other and blank values, and go if they are empty."""
-        labels = dict(labels)
+    def of(
+        cls, keys: Labels, noisy: FloatArray, deviation: float, bound: int | None
+    ) -> "CountTable":
+        """Other and blank values are left out, unless the noisy counts show that there are some."""
+        labels = dict(keys)
         for axis, name in enumerate(labels):
             sums = _sums(noisy, axis)
             is_shown = sums > CLEAR * deviation * np.sqrt(noisy.size / len(sums))
             is_shown[: max(len(sums) - 2, 1)] = True
-            labels[name] = [label for label, shown in zip(labels[name], is_shown, strict=True) if shown]
+            labels[name] = list(itertools.compress(labels[name], is_shown))
             noisy = noisy.compress(is_shown, axis)
         counts, totals = _whole_counts(noisy, deviation), []
         for axis in [*(range(noisy.ndim) if noisy.ndim > 1 else ()), None]:
@@ -46,15 +52,16 @@ class CountTable:
                 for place, (name, its_labels) in enumerate(labels.items())
             }
             sums = _sums(noisy, axis)
-            totals.append(_rows(kept, _sums(counts, axis), sums, deviation * np.sqrt(noisy.size / len(sums))))
+            error = deviation * np.sqrt(noisy.size / len(sums))
+            totals.append(_rows(kept, _sums(counts, axis), sums, error))
         cells = _rows(labels, counts.ravel(), noisy.ravel(), deviation)
-        return cls(cells, pl.concat(totals), deviation, bound)
+        return cls(cells, pl.concat(totals), deviation, bound, keys)
 
     @property
     def clear_share(self) -> float:
-        """The share of the total that lies in cells known to within a quarter. Under half is poor."""
+        """The share of the total that lies in cells known to within a half."""
         counts = self.cells["count"].to_numpy()
-        return float(counts[counts > 4 * _REACH * self.deviation].sum() / max(counts.sum(), 1))
+        return float(counts[counts > 2 * _REACH * self.deviation].sum() / max(counts.sum(), 1))
 
 
 def _sums(cells: FloatArray | IntArray, axis: int | None) -> FloatArray:
@@ -69,7 +76,9 @@ def _whole_counts(noisy: FloatArray, deviation: float) -> IntArray:
     return np.round(counts).astype(np.int64)
 
 
-def _rows(labels: Labels, counts: FloatArray | IntArray, noisy: FloatArray, deviation: float) -> pl.DataFrame:
+def _rows(
+    labels: Labels, counts: FloatArray | IntArray, noisy: FloatArray, deviation: float
+) -> pl.DataFrame:
     """Intervals come from the noisy counts as they were drawn, and are widened to hold `counts`."""
     places = np.unravel_index(np.arange(len(counts)), tuple(map(len, labels.values())))
     keys = [

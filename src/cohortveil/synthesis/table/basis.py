@@ -10,9 +10,14 @@ import numpy as np
 
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.synthesis.columns.marginal import Marginal
-from cohortveil.synthesis.tune import t
 
 _ROUNDING = 1e-6
+_NUMBER_CELLS = 20
+_OUTCOME_LABELS = 7
+_FLAT_CELLS = 16
+"""A column with more cells than this has features for its groups, such as a code's chapters."""
+_LABEL_SCALE, _LABEL_PRIOR = 0.7, 0.5
+"""An indicator's scale and prior, beside 1 for a number's trend."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +28,7 @@ class Basis:
     features: FloatArray
     """A row for each cell. Each feature has a mean of 0 and a variance of 1."""
     scales: FloatArray
-    """How loudly each feature is measured."""
+    """What each feature is multiplied by before noise is added. A larger one is known better."""
     priors: FloatArray
     """How strong each feature's associations are expected to be, beside the others'."""
 
@@ -31,90 +36,94 @@ class Basis:
 def basis_of(marginal: Marginal, noise: float, most_cells: int) -> Basis:
     """`noise` is roughly that of a correlation. The less of it, the more detail is worth having."""
     if marginal.sizes is not None:
-        return _ordered(marginal.shares, marginal.sizes, noise, most_cells)
-    least = max(t("cell_err", 1.0) * marginal.error, t("cell_noise", 3) * noise**2, 0.001)
+        return _ordered(marginal.shares, marginal.sizes, noise, min(most_cells, _NUMBER_CELLS))
+    least = min(max(marginal.error, 3 * noise**2, 0.001), marginal.shares.max())
     return _unordered(marginal.shares, marginal.parents, least, most_cells)
 
 
 def outcome_basis(marginal: Marginal) -> Basis:
     """Its classes come first, and the labels within a class count for little."""
-    if marginal.parents is None:
-        return basis_of(marginal, 0.0, 8)
-    cells, shares = _cells(np.arange(len(marginal.shares)), marginal.shares)
-    classes = marginal.parents[cells >= 0]
-    labels = np.eye(len(shares))[:, np.argsort(-shares)[:7]]
-    features, _ = _orthonormal(np.column_stack([classes, labels]), shares)
-    weights = np.where(np.arange(features.shape[1]), t("sub_outcome", 0.3), 1.0)
-    return Basis(cells, shares, features, weights / np.abs(features).max(axis=0), np.ones(len(weights)))
+    common = np.argsort(-marginal.shares)[:_OUTCOME_LABELS]
+    classes = np.asarray(marginal.parents)
+    groups = np.where(
+        np.isin(np.arange(len(classes)), common), 2 + np.arange(len(classes)), classes
+    )
+    cells, shares = _cells(groups, marginal.shares)
+    is_positive = np.bincount(cells[cells >= 0], classes[cells >= 0]) > 0
+    features, _ = _orthonormal(np.column_stack([is_positive, np.eye(len(shares))]), shares)
+    scales = np.where(np.arange(features.shape[1]), 0.3, 1.0) / np.abs(features).max(axis=0)
+    return Basis(cells, shares, features, scales, np.ones(len(scales)))
 
 
 def visits_basis(marginal: Marginal) -> Basis:
-    """A patient's number of records is the first feature. Matching it makes rates unbiased."""
+    """Matching the mean of a patient's number of records in each group makes rates unbiased."""
     sizes = np.asarray(marginal.sizes)
-    trends = np.column_stack([[sizes, np.log(sizes), sizes > 1, 1 / sizes, sizes**0.5][i] for i in t("s_f", (1, 0, 2))])
+    trends = np.column_stack([np.log(sizes), sizes, sizes > 1])
     features, kept = _orthonormal(trends, marginal.shares)
-    scales = np.array(t("s_l", [1.0, 0.4, 0.25]))[kept] / np.abs(features).max(axis=0)
-    return Basis(np.arange(len(sizes)), marginal.shares, features, scales, np.array(t("s_p", [1, 0.1, 0.05]))[kept])
+    scales = np.array([1.0, 0.4, 0.25])[kept] / np.abs(features).max(axis=0)
+    priors = np.array([1, 0.1, 0.05])[kept]
+    return Basis(np.arange(len(sizes)), marginal.shares, features, scales, priors)
 
 
 def _ordered(shares: FloatArray, sizes: FloatArray, noise: float, most_cells: int) -> Basis:
     """Polynomials of a number's rank, and an indicator for each label that is not a number."""
-    order = np.argsort(sizes, kind="stable")
-    is_number = ~np.isnan(sizes)
+    order, is_number = np.argsort(sizes, kind="stable"), ~np.isnan(sizes)
     mass = np.where(is_number, shares, 0)
     ranks = np.empty(len(shares))
     ranks[order] = (np.cumsum(mass[order]) - mass[order] / 2) / max(mass.sum(), _ROUNDING)
     # Cells narrow toward the tails, where risks change fastest.
-    steps = np.floor(np.arccos((1 - 2 * ranks).clip(-1, 1)) / np.pi * min(most_cells, t("num_cells", 20)))
-    cells, cell_shares = _cells(np.where(is_number, steps, -1 - np.arange(len(shares))), shares)
+    steps = np.floor(np.arccos((1 - 2 * ranks).clip(-1, 1)) / np.pi * most_cells)
+    label_ranks = np.argsort(np.argsort(mass - shares)).clip(max=most_cells)
+    cells, cell_shares = _cells(np.where(is_number, steps, -1 - label_ranks), shares)
     is_label = np.bincount(cells[cells >= 0], ~is_number[cells >= 0]) > 0
     centres = np.bincount(cells[cells >= 0], (ranks * shares)[cells >= 0]) / cell_shares
-    normal = np.array([NormalDist().inv_cdf(rank) for rank in centres.clip(0.005, 0.995)])
-    scores = np.tanh(normal * t("squash", 0.5))
-    degrees = np.arange(1.0, int(np.clip(t("deg", 0.6) / noise**0.5, 2, 10)) + 1)
-    trends = np.polynomial.legendre.legvander(scores / max(np.abs(scores).max(), _ROUNDING), len(degrees))[:, 1:] * ~is_label[:, None]
+    scores = np.tanh([NormalDist().inv_cdf(rank) / 2 for rank in centres.clip(0.005, 0.995)])
+    scores /= max(np.abs(scores).max(), _ROUNDING)
+    degrees = np.arange(1.0, int(np.clip(0.6 / noise**0.5, 2, most_cells / 2)) + 1)
+    trends = np.polynomial.legendre.legvander(scores, len(degrees))[:, 1:] * ~is_label[:, None]
     labels = np.eye(len(cell_shares))[:, is_label]
     features, kept = _orthonormal(np.hstack([labels, trends]), cell_shares)
-    decay = np.clip(t("decay0", 1.0) + t("decay1", 0.0) * np.log10(noise / 0.02), 0.3, 2.5)
-    scales = np.append(t("blank", 0.7) * _loudness(cell_shares[is_label]), mass.sum() ** t("gamma", 0.35) * degrees**-decay)
-    priors = np.append(np.full(is_label.sum(), 0.5), mass.sum() * degrees ** -t("pdecay", 2.0))
+    of_labels = _LABEL_SCALE * _scales(cell_shares * (1 - cell_shares))[is_label]
+    scales = np.append(of_labels, _scales(np.array(mass.sum() / 4)) / degrees)
+    priors = np.append(np.full(is_label.sum(), _LABEL_PRIOR), mass.sum() / degrees**2)
     return Basis(cells, cell_shares, features, scales[kept], priors[kept])
 
 
-def _unordered(shares: FloatArray, parents: IntArray | None, least: float, most_cells: int) -> Basis:
+def _unordered(
+    shares: FloatArray, parents: IntArray | None, least: float, most_cells: int
+) -> Basis:
     """Indicators. Rare labels share a cell with their siblings, or else with all that are rare."""
-    count = len(shares)
-    groups = np.zeros(count, np.int64) if parents is None else parents.astype(np.int64)
+    groups = np.zeros(len(shares), np.int64) if parents is None else parents.astype(np.int64)
     while True:
-        merged = np.where(shares >= least, -1 - np.arange(count), groups)
-        is_rare = np.bincount(groups, shares * (merged >= 0))[groups] < least
-        cells, cell_shares = _cells(np.where(is_rare & (merged >= 0), groups.max() + 1, merged), shares)
+        is_rare = shares < least
+        is_stray = is_rare & (np.bincount(groups, shares * is_rare)[groups] < least)
+        homes = np.where(is_stray, groups.max() + 1, groups)
+        cells, cell_shares = _cells(np.where(is_rare, homes, -1 - np.arange(len(shares))), shares)
         if len(cell_shares) <= most_cells:
             break
         least *= 1.2
-    indicators = np.eye(len(cell_shares))[:, : len(cell_shares) - (len(cell_shares) <= 2)]
-    own = cell_shares @ indicators
-    loud = _loudness(own) * t("cat", 0.7) if len(own) > 1 else _loudness(own)
-    features, priors = indicators - own, own ** t("pcat", 0.0) * t("pcat0", 0.5)
-    if parents is not None and t("hier", 1) and len(cell_shares) > t("hier_cells", 16):
-        group = np.zeros(len(cell_shares), int)
-        group[cells[cells >= 0]] = np.where(is_rare & (merged >= 0), groups.max() + 1, groups)[cells >= 0]
-        members = np.equal.outer(group, np.unique(group)).astype(float)
+    count = len(cell_shares)
+    features = (np.eye(count) - cell_shares)[:, : count - (count <= 2)]
+    scales = np.full(features.shape[1], _LABEL_SCALE if count > 2 else 1.0)
+    priors = np.full(len(scales), _LABEL_PRIOR)
+    if parents is not None and count > _FLAT_CELLS:
+        home = np.zeros(count, np.int64)
+        home[cells[cells >= 0]] = homes[cells >= 0]
+        members = np.equal.outer(home, np.unique(home)).astype(float)
         totals = cell_shares @ members
-        within = indicators - members @ (members.T * cell_shares / totals[:, None])
+        within = np.eye(count) - members @ (members.T * cell_shares / totals[:, None])
         features = np.hstack([members - totals, within])
-        variances = cell_shares @ features**2
-        keep = variances > _ROUNDING
-        is_within = np.arange(len(keep)) >= len(totals)
-        loud = (t("cat", 0.7) * (4 * variances) ** t("gamma", 0.35) * np.where(is_within, t("within", 0.7), 1))[keep]
-        priors = (t("pcat0", 0.5) * np.where(is_within, t("pwithin", 0.5), 1))[keep]
-        features = features[:, keep]
-    return Basis(cells, cell_shares, features / np.sqrt(cell_shares @ features**2), loud, priors)
+        scales = np.append(np.full(len(totals), _LABEL_SCALE), _LABEL_SCALE * scales)
+        priors = np.append(np.full(len(totals), _LABEL_PRIOR), _LABEL_PRIOR * priors)
+    variances = cell_shares @ features**2
+    kept = variances > _ROUNDING
+    standard = features[:, kept] / np.sqrt(variances[kept])
+    return Basis(cells, cell_shares, standard, (scales * _scales(variances))[kept], priors[kept])
 
 
-def _loudness(shares: FloatArray) -> FloatArray:
+def _scales(variances: FloatArray) -> FloatArray:
     """Between equal noise on every count and equal noise on every correlation."""
-    return np.asarray((4 * shares * (1 - shares)).clip(0) ** t("gamma", 0.35))
+    return np.asarray((4 * variances).clip(0) ** 0.35)
 
 
 def _cells(groups: FloatArray | IntArray, shares: FloatArray) -> tuple[IntArray, FloatArray]:

@@ -7,19 +7,21 @@ column. A unit's records have weights that sum to 1, so the unit is bounded by t
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import narwhals as nw
 import numpy as np
 import polars as pl
 
-from cohortveil.arrays import FloatArray
+from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.data.engine import Frame, by_code, cross_tabulated, mapped
 from cohortveil.privacy.weighted import NoisySums
 from cohortveil.synthesis.table.basis import Basis
-from cohortveil.synthesis.tune import t
 from cohortveil.synthesis.weights import WEIGHT
 
 _SIMULATED = 4_000
+_USUAL_CORRELATION = 0.03
+"""Clipping biases a moment in proportion to its size, which is weighed against the noise."""
 _QUANTILES = 1 - np.geomspace(0.7, 0.002, 30)
 
 
@@ -29,6 +31,9 @@ class Moments:
 
     means: FloatArray
     precisions: FloatArray
+
+    def variances(self, rows: IntArray, columns: slice) -> FloatArray:
+        return 1 / self.precisions[rows, columns].clip(1e-3)
 
     def __add__(self, other: "Moments") -> "Moments":
         precisions = self.precisions + other.precisions
@@ -41,9 +46,13 @@ def feature_places(bases: Mapping[str, Basis]) -> dict[str, slice]:
     return dict(zip(bases, map(slice, [0, *ends], ends), strict=False))
 
 
+def feature_owners(bases: Mapping[str, Basis]) -> IntArray:
+    return np.repeat(np.arange(len(bases)), [len(basis.scales) for basis in bases.values()])
+
+
 @dataclass(frozen=True, eq=False)
 class PairQuery:
-    """Which pairs to measure, and how loudly. It is made from noisy counts alone."""
+    """Which pairs to measure, and at what scales. It is made from noisy counts alone."""
 
     bases: Mapping[str, Basis]
     scales: Mapping[str, FloatArray]
@@ -77,8 +86,11 @@ class PairQuery:
         precisions[pairs] = gains**2 / (sums.deviation(weight) ** 2 + 1 / 12)
         return Moments(means + means.T, precisions + precisions.T)
 
-    def _squared_norm(self, energies: Mapping[str, FloatArray]):
-        """Of a record's products, from each column's squared features. A target counts as its most."""
+    def _squared_norm(self, energies: Mapping[str, Any]) -> Any:
+        """Of a record's products, from each column's squared features, as arrays or expressions.
+
+        A target counts as its most, so that clipping does not weigh a rare outcome down.
+        """
         others = [energy for name, energy in energies.items() if name != self.target]
         if self.target:
             basis, scales = self.bases[self.target], self.scales[self.target]
@@ -112,16 +124,17 @@ class PairQuery:
             name: random.choice(table[:-1] ** 2, _SIMULATED, p=self.bases[name].shares)
             for name, table in tables.items()
         }
-        norms = np.sqrt(self._squared_norm({name: it.sum(axis=1) for name, it in squares.items()}).clip(1e-12))
+        energies = {name: it.sum(axis=1) for name, it in squares.items()}
+        norms = np.sqrt(self._squared_norm(energies).clip(1e-12))
         clips = np.quantile(norms, _QUANTILES)
         lost = (norms - clips[:, None]).clip(0).mean(axis=1) / norms.mean()
-        clip = float(clips[np.argmin(np.hypot(noise * clips, t("beta", 0.03) * lost))])
+        clip = float(clips[np.argmin(np.hypot(noise * clips, _USUAL_CORRELATION * lost))])
         features = np.hstack(list(squares.values())) + 1e-9
         each = np.minimum(1, clip / norms) @ features / features.sum(axis=0)
         return clip, np.outer(each, each) / np.minimum(1, clip / norms).mean()
 
 
-def _total(terms):
+def _total(terms: list[Any]) -> Any:
     """As a balanced tree, since a chain of hundreds of sums would be too deep for an engine."""
     half = len(terms) // 2
     return _total(terms[:half]) + _total(terms[half:]) if half else terms[0]
