@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from cohortveil.errors import InputError
 
 if TYPE_CHECKING:
-    from cohortveil.api import audit, deidentify, demo, predict, risk, run, train
+    from cohortveil.api import audit, count, deidentify, demo, predict, risk, run, synthesize, train
     from cohortveil.data.demo import synthetic_records
     from cohortveil.draft.study_file import draft_study as init
     from cohortveil.jobs.budget import budget
@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from cohortveil.study.file import load_study
 
 __all__ = [
-    "InputError", "PrivateClassifier", "Results", "audit", "budget", "deidentify", "demo", "init",
-    "load_model", "load_results", "load_study", "predict", "risk", "run", "synthetic_records",
-    "train",
+    "InputError", "PrivateClassifier", "Results", "audit", "budget", "count", "deidentify", "demo",
+    "init", "load_model", "load_results", "load_study", "predict", "risk", "run", "synthesize",
+    "synthetic_records", "train",
 ]  # fmt: skip
 
 # Names load on first use, which keeps `cohortveil --help` quick.

@@ -27,6 +27,7 @@ from cohortveil.report.words.english import worded, worded_notes
 from cohortveil.results import Results
 from cohortveil.settings import Engine, TableFormat
 from cohortveil.study.file import Study, StudyLike, load_study
+from cohortveil.synthesis.settings import COUNTS_FILE
 
 if TYPE_CHECKING:
     from cohortveil.learn.model import Model
@@ -39,6 +40,8 @@ _USUAL_OUTPUT_BYTES = 2_000_000
 _PRODUCTS = {
     "deidentify": tuple(f"released.{format}" for format in get_args(TableFormat)),
     "train": ("model.safetensors", "model.onnx"),
+    "synthesize": tuple(f"synthetic.{format}" for format in get_args(TableFormat)),
+    "count": (),  # named by the study
 }
 
 
@@ -72,9 +75,7 @@ def deidentify(
 
     study = load_study(study)
     name, _ = study.strategy(strategy)
-    if format not in get_args(TableFormat):
-        raise InputError(f"The format must be one of: {', '.join(get_args(TableFormat))}.")
-
+    _check_format(format)
     work = partial(release_table, name=name, format=format, out=_folder(out))
     return _carry_out("deidentify", work, study, data, out, Workers(progress=progress), engine)
 
@@ -143,9 +144,7 @@ def train(
 
     study = load_study(study)
     (model, recipe), (strategy, _) = study.model(model), study.strategy(strategy)
-    if ledger is None and study.path:
-        ledger = study.path.with_suffix(".ledger.json")
-    book = None if ledger is None else Path(ledger)
+    book = _ledger_path(study, ledger)
     work = partial(train_model, model=model, strategy=strategy, ledger=book, onnx=onnx)
     pool = Workers(workers, scheduler, progress)
     books = [book] if book else []
@@ -153,6 +152,54 @@ def train(
         return _carry_out(
             "train", work, study, data, out, pool, also_read=books, private=recipe.private
         )
+
+
+def synthesize(
+    study: StudyLike,
+    data: Any = None,
+    out: PathText | None = None,
+    *,
+    rows: int | None = None,
+    format: TableFormat = "csv",
+    ledger: PathText | None = None,
+    engine: Engine = "polars",
+    progress: Progress = unwatched,
+) -> Results:
+    """Make a private synthetic table, by default about as long as the source: `Results.table`.
+
+    It is entered in `ledger`, which by default lies beside the study file.
+    """
+    from cohortveil.jobs.private.synthesize import check_rows, synthesize_table, with_outcome_column
+
+    study = with_outcome_column(load_study(study))
+    _check_format(format)
+    check_rows(rows, format)
+    book = _ledger_path(study, ledger)
+    work = partial(synthesize_table, rows=rows, format=format, ledger=book)
+    return _spend("synthesize", work, study, data, out, book, engine, progress)
+
+
+def count(
+    study: StudyLike,
+    data: Any = None,
+    out: PathText | None = None,
+    *,
+    ledger: PathText | None = None,
+    engine: Engine = "polars",
+    progress: Progress = unwatched,
+) -> Results:
+    """Make the study's private tables of counts. They are `Results.counts`.
+
+    They are entered in `ledger`, which by default lies beside the study file.
+    """
+    from cohortveil.jobs.private.count import count_tables
+
+    study = load_study(study)
+    if not study.counts:
+        raise InputError('The study has no table of counts. Add [counts.NAME] and by = ["COLUMN"].')
+    book = _ledger_path(study, ledger)
+    work = partial(count_tables, ledger=book)
+    return _spend("count", work, study, data, out, book, engine, progress)
 
 
 def audit(
@@ -215,6 +262,32 @@ def predict(
     return table["risk"].to_numpy(writable=True) if keep is None else table
 
 
+def _check_format(format: str) -> None:
+    if format not in get_args(TableFormat):
+        raise InputError(f"The format must be one of: {', '.join(get_args(TableFormat))}.")
+
+
+def _ledger_path(study: Study, ledger: PathText | None) -> Path | None:
+    if ledger is None:
+        return study.path and study.path.with_suffix(".ledger.json")
+    return Path(ledger)
+
+
+def _spend(
+    command: str,
+    work: Callable[[JobInput], JobOutput],
+    study: Study,
+    data: Any,
+    out: PathText | None,
+    book: Path | None,
+    engine: Engine,
+    progress: Progress,
+) -> Results:
+    books, workers = [book] if book else [], Workers(progress=progress)
+    with _telling_of_changes(books):
+        return _carry_out(command, work, study, data, out, workers, engine, books, True, True)
+
+
 def _carry_out(
     command: str,
     work: Callable[[JobInput], JobOutput],
@@ -225,8 +298,11 @@ def _carry_out(
     engine: Engine = "polars",
     also_read: Sequence[Path] = (),
     private: bool = False,
+    verbatim: bool = False,
 ) -> Results:
-    folder, products = _folder(out), _PRODUCTS.get(command, ())
+    folder, products = _folder(out), _products(command, _folder(out))
+    products += tuple(map(COUNTS_FILE.format, study.counts)) if command == "count" else ()
+    products = tuple(dict.fromkeys(products))
     products += (_RECIPIENT_PAGE,) if products else ()
     inputs = (*study_inputs(study, data), *also_read)
     if folder is not None:
@@ -234,18 +310,17 @@ def _carry_out(
         _refuse_other_products(folder, command)
         if private:  # a full disk must not waste the budget
             check_room(folder, _USUAL_OUTPUT_BYTES)
-    job = read_input(study, data, workers, engine, private)
+    job = read_input(study, data, workers, engine, private, verbatim)
     output = work(job)
     findings = worded(Findings.merged([output.findings, measure_costs(job.meter.costs)]))
-    pages = [_RECIPIENT_PAGE] if output.writers and output.table else []
+    pages = [_RECIPIENT_PAGE] if output.writers and command == "deidentify" else []
     notes = (
         provenance(command, job)
         | worded_notes(dict(output.notes))
         | {"files": [*output.writers, *pages]}
     )
-    results = Results(
-        notes, findings.verdicts, findings.measures, findings.decisions, output.model, output.table
-    )
+    made = output.model, output.table, output.counts
+    results = Results(notes, findings.verdicts, findings.measures, findings.decisions, *made)
     if folder is not None:
         report = {"results.json": _text(results.to_json()), "report.html": _text(results.to_html())}
         handout = {name: _text(render_recipient(results.document)) for name in pages}
@@ -253,6 +328,12 @@ def _carry_out(
         with _telling_of_changes([folder / name for name in (*_REPORT_FILES, *products)]):
             publish(folder, report | dict(output.writers) | handout, inputs, outdated=products)
     return results
+
+
+def _products(command: str, folder: Path | None) -> tuple[str, ...]:
+    """The names that a command's products may have in this folder."""
+    found = folder.glob(COUNTS_FILE.format("*")) if folder and command == "count" else ()
+    return (*_PRODUCTS.get(command, ()), *(path.name for path in found))
 
 
 def _text(content: str) -> Writer:
@@ -263,8 +344,8 @@ def _refuse_other_products(folder: Path, command: str) -> None:
     """A report would pass for the verdict on whichever table or model lies beside it."""
     if not any((folder / name).exists() for name in _REPORT_FILES):
         return
-    for other, products in _PRODUCTS.items():
-        for name in products:
+    for other in _PRODUCTS:
+        for name in _products(other, folder):
             if other != command and (folder / name).exists():
                 raise InputError(
                     f"{folder} holds {name} and its report from `{other}`, which `{command}` "

@@ -40,6 +40,9 @@ Workers = Annotated[int | None, Parameter(help="Processes; by default one a core
 Scheduler = Annotated[str | None, Parameter(help="The address of a Dask scheduler to train on.")]
 Encoding = Annotated[str, Parameter(help="The text encoding, such as cp949.")]
 Delimiter = Annotated[str | None, Parameter(help="What parts cells, if not , ; | or a tab.")]
+Ledger = Annotated[
+    Path | None, Parameter(help="The record of privacy spent; by default beside the study file.")
+]
 Module = Annotated[str | None, Parameter(help="The code of a torch model, as in its study file.")]
 
 
@@ -109,6 +112,41 @@ def deidentify(
     return _report(cohortveil.deidentify, **locals())
 
 
+@app.command(sort_key=4.1)
+def synthesize(
+    study: StudyFile,
+    /,
+    *,
+    rows: int | None = None,
+    data: Data = None,
+    out: Out = Path("out/synthesize"),
+    format: Literal["csv", "parquet", "xlsx"] = "csv",
+    ledger: Ledger = None,
+    engine: Engine = "polars",
+) -> int:
+    """Write a private synthetic table, which may go to anyone.
+
+    Args:
+        rows: How many; by default about as many as the source has.
+        format: The synthetic table's file format.
+    """
+    return _report(cohortveil.synthesize, **locals())
+
+
+@app.command(sort_key=4.2)
+def count(
+    study: StudyFile,
+    /,
+    *,
+    data: Data = None,
+    out: Out = Path("out/count"),
+    ledger: Ledger = None,
+    engine: Engine = "polars",
+) -> int:
+    """Write the study's private tables of counts, which may go to anyone."""
+    return _report(cohortveil.count, **locals())
+
+
 @app.command(sort_key=5)
 def train(
     study: StudyFile,
@@ -118,7 +156,7 @@ def train(
     strategy: Strategy = None,
     data: Data = None,
     out: Out = Path("out/train"),
-    ledger: Path | None = None,
+    ledger: Ledger = None,
     onnx: bool = False,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -127,7 +165,6 @@ def train(
 
     Args:
         model: The model's name; by default the last.
-        ledger: The record of privacy spent; by default beside the study file.
         onnx: Also write the model as ONNX.
     """
     return _report(cohortveil.train, **locals())

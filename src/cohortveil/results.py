@@ -35,10 +35,12 @@ class Results:
     model: "Model | None" = field(default=None, compare=False)
     """The model that `train` made, unless a limit was exceeded."""
     _make_table: Callable[[], Any] | None = field(default=None, compare=False)
+    counts: "Mapping[str, pl.DataFrame] | None" = field(default=None, compare=False)
+    """The tables that `count` made, by name, unless they were refused."""
 
     @cached_property
     def table(self) -> Any:
-        """The rows that `deidentify` released, as a Polars or Spark frame. None past a limit."""
+        """What `deidentify` or `synthesize` made, as a Polars or Spark frame. None past a limit."""
         return self._make_table() if self._make_table else None
 
     @property

@@ -7,6 +7,11 @@ from pydantic import Field
 
 from cohortveil.settings import Settings
 
+MARGIN_FPR = 0.01
+ROC_FPRS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7)
+GAIN_MARGIN = 0.05
+"""In balanced accuracy: five more of every hundred members guessed right."""
+
 
 class AttackSettings(Settings):
     subgroups: tuple[str, ...] = ()

@@ -40,7 +40,8 @@ def group_losses(comparison: Comparison, name: str) -> GroupLosses:
         expected, found = cells.patients.before * 1.0, cells.patients.after * 1.0
         variance = expected * usual * (1 - usual)
     else:
-        expected, found = shares * comparison.sides.after.patients, cells.weights.after
+        shares, found = cells.units.before / cells.units.before.sum(), cells.units.after
+        expected = shares * found.sum()
         variance = expected * (1 - shares)
     rates = np.divide(expected - found, expected, out=np.zeros(len(found)), where=expected > 0)
     excess = np.maximum(rates - usual, 0)

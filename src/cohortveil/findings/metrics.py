@@ -29,6 +29,17 @@ _METRICS: dict[str, dict[Format, str]] = {
         "brief": "mean_before mean_after sd_before sd_after odds_ratio_before odds_ratio_after",
         "signed": "standardized_difference",
     },
+    "synthesis": {
+        "count": "rows",
+        "percent": "-pair_distance -column_distance -pooled -unfit",
+        "decimal": "+auroc -attack_auroc",
+        "brief": "-epsilon",
+    },
+    "counts": {
+        "count": "cells bound",
+        "brief": "-error",
+        "percent": "+clear_share -shortfall -unfit",
+    },
     "disclosure": {"count": "-disclosed_patients -disclosing_classes"},
     "utility": {
         "decimal": """+auroc +auprc +accuracy +f1 -brier -log_loss -ece +net_benefit

@@ -28,6 +28,7 @@ from cohortveil.jobs.execution.checkpoints import Checkpoints, FinishedRun, cont
 from cohortveil.jobs.execution.context import JobInput, JobOutput
 from cohortveil.jobs.execution.cost import Meter
 from cohortveil.jobs.execution.provenance import shown_settings, versions
+from cohortveil.jobs.private.synthesize import rehearse_synthesis
 from cohortveil.jobs.risk import in_detail_for_choice, measure_tables
 from cohortveil.learn.fit import fit
 from cohortveil.study.file import Study
@@ -76,7 +77,8 @@ def run_grid(job: JobInput, checkpoints: Checkpoints) -> JobOutput:
         return released_model(study, models, findings) or private_model(study, cohort, members)
 
     findings = with_model_remedy(job, findings, other_model)
-    return JobOutput(in_detail_for_choice(with_choice(products, findings, study.policy)), notes)
+    findings = in_detail_for_choice(with_choice(products, findings, study.policy))
+    return JobOutput(Findings.merged([findings, rehearse_synthesis(job)]), notes)
 
 
 def _fit_candidates(

@@ -1,6 +1,5 @@
 """`train`: one model to hand out, entered in the ledger and audited."""
 
-import math
 import secrets
 from dataclasses import replace
 from functools import partial
@@ -11,13 +10,12 @@ import numpy as np
 from cohortveil.arrays import BoolArray
 from cohortveil.attacks.target import Predict, Scored, Target
 from cohortveil.data.cohort import Cohort
-from cohortveil.findings import Findings, Measure
+from cohortveil.findings import Findings
 from cohortveil.formats.ledger import StoredGuarantee
-from cohortveil.jobs.assess.proof import Proof
+from cohortveil.jobs.assess.proof import Proof, measure_guarantee, with_ledger_totals
 from cohortveil.jobs.assess.single_model import SingleModel
 from cohortveil.jobs.assess.training_record import (
     TrainingRecord,
-    measure_guarantee,
     measure_training,
 )
 from cohortveil.jobs.deciding.choice import with_usefulness
@@ -89,7 +87,7 @@ def train_model(
         findings, passed = gate([product], findings, replace(study.policy, limits=Limits()))
     remedy = partial(private_model, study, cohort, members, partial(_fits_ledger, book, limits))
     findings = with_model_remedy(job, findings, remedy)
-    findings = _with_totals(findings, book)
+    findings = with_ledger_totals(findings, book)
     if not (passed and fitted):
         return JobOutput(findings, notes)
     fitted = replace(fitted, guarantee=guarantee)
@@ -144,14 +142,3 @@ def _fits_ledger(book: Ledger | None, limits: Limits, guarantee: Guarantee) -> b
 def _secret_coins(count: int, chance: float) -> BoolArray:
     """One independent coin for each patient, so that no patient affects who else is trained on."""
     return np.frombuffer(secrets.token_bytes(4 * count), np.uint32) < int(chance * 2**32)
-
-
-def _with_totals(findings: Findings, book: Ledger | None) -> Findings:
-    totals = tuple(
-        Measure(
-            "privacy", "total_epsilon", it.epsilon, method="ledger", unit=it.unit,
-            details={"delta": it.delta, "models": it.models, "unbounded": math.isinf(it.epsilon)},
-        )
-        for it in (book.read().totals() if book else ())
-    )  # fmt: skip
-    return Findings.merged([findings, Findings(totals)])

@@ -46,7 +46,7 @@ def _discrete_laplace(scale: int, tries: int, randomness: Randomness) -> IntArra
     parts = parts[_exp_coins(parts, scale, randomness)]
     sizes = parts + scale * _geometric(len(parts), randomness)
     negative = randomness.below(np.full(len(sizes), 2)) == 1
-    return np.where(negative, -sizes, sizes)[~negative | (sizes > 0)]
+    return np.asarray(np.where(negative, -sizes, sizes)[~negative | (sizes > 0)])
 
 
 def _geometric(count: int, randomness: Randomness) -> IntArray:

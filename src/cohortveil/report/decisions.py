@@ -7,6 +7,7 @@ from cohortveil.report.document import Document, Row
 from cohortveil.report.words.decisions import AUDIENCES, PRODUCTS, remedy_sentence
 from cohortveil.report.words.fidelity import loss_headline
 from cohortveil.report.words.formats import count
+from cohortveil.report.words.private import synthesis_in_brief
 from cohortveil.report.words.releases import strategy_notes
 
 
@@ -18,12 +19,15 @@ class Card:
     notes: Sequence[str]
     remedies: Sequence[tuple[str, str]]
     """Each as a sentence and as TOML."""
+    is_appended: bool = True
+    """Whether the TOML goes at the end of the study file, and not in place of a key."""
 
 
 def cards(document: Document) -> Iterator[Card]:
     """For the chosen products. One card serves all audiences that get the same answer."""
     alike: dict[tuple[str, ...], list[Row]] = {}
-    for row in document.decisions.concerning(document.focus):
+    chosen = document.decisions.concerning(document.focus).where(product={"table", "model"})
+    for row in (*chosen, *document.decisions.where(product={"synthetic", "counts"})):
         alike.setdefault((row["product"], *row["reasons"]), []).append(row)
     for rows in alike.values():
         row, remedies = rows[-1], rows[-1]["facts"]["remedies"]
@@ -35,6 +39,7 @@ def cards(document: Document) -> Iterator[Card]:
             row["reasons"],
             list(_notes(document, row)),
             [(remedy_sentence(it), it["toml"]) for it in remedies],
+            row["strategy"] is not None or row["model"] is not None,
         )
 
 
@@ -42,6 +47,8 @@ def _notes(document: Document, decision: Row) -> Iterator[str]:
     """What a reader should know beside the reasons."""
     if decision["decision"] == "hold" and not decision["facts"]["remedies"]:
         yield "No change that was tried would let it go."
+    if decision["product"] == "synthetic" and document.provenance["command"] == "run":
+        yield from synthesis_in_brief(document)
     if decision["product"] == "model":
         rows = document.measures.about((decision["strategy"], decision["model"]))
         yield from (row["summary"] for row in rows.where(metric="implausible_auroc"))

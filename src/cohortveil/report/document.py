@@ -85,7 +85,12 @@ class Document:
     @cached_property
     def models(self) -> list[Subject]:
         attacked = self.verdicts.where(analysis="membership")
-        return [(row["strategy"], row["model"]) for row in attacked]
+        return [(row["strategy"], row["model"]) for row in attacked if not self.is_private]
+
+    @property
+    def is_private(self) -> bool:
+        """Whether it is about a synthetic table or about counts, and nothing else."""
+        return self.provenance["command"] in ("synthesize", "count")
 
     @property
     def candidates(self) -> list[Subject]:

@@ -12,6 +12,8 @@ from cohortveil.report.charts.catalogue import charts
 from cohortveil.report.charts.forest_plots import forests
 from cohortveil.report.decisions import cards
 from cohortveil.report.document import Document, subject_name
+from cohortveil.report.private.answers import private_answers
+from cohortveil.report.private.tables import private_section
 from cohortveil.report.tables.fidelity import fidelity_tables
 from cohortveil.report.tables.models import model_tables
 from cohortveil.report.tables.pivot import Table, detail, figure, pivot, subject
@@ -26,11 +28,13 @@ _TITLES = {
     "train": "Model card",
     "audit": "Model audit",
     "run": "Privacy review",
+    "synthesize": "Synthetic table",
+    "count": "Tables of counts",
 }
 
 
 @cache
-def _templates() -> jinja2.Environment:
+def templates() -> jinja2.Environment:
     return jinja2.Environment(
         loader=jinja2.PackageLoader("cohortveil.report"),
         autoescape=True,
@@ -45,7 +49,7 @@ def render_recipient(document: Document) -> str:
     provenance = document.provenance
     audience = provenance["settings"].get("release", {}).get("audience")
     return (
-        _templates()
+        templates()
         .get_template("recipient.html")
         .render(
             title="About this table",
@@ -61,7 +65,7 @@ def render_recipient(document: Document) -> str:
 def render(document: Document) -> str:
     is_refused = document.provenance.get("released") is False
     return (
-        _templates()
+        templates()
         .get_template("page.html")
         .render(
             title="Refused release" if is_refused else _TITLES[document.provenance["command"]],
@@ -69,7 +73,7 @@ def render(document: Document) -> str:
             provenance=document.provenance,
             synthetic=document.provenance["synthetic"],
             scope=scope(document),
-            answers=list(answers(document)),
+            answers=list((private_answers if document.is_private else answers)(document)),
             cards=list(cards(document)),
             local_search=(found := document.provenance.get("local_search"))
             and local_search_sentence(found),
@@ -79,7 +83,8 @@ def render(document: Document) -> str:
             forests=forests(document),
             release_tables=release_tables(document),
             fidelity_tables=fidelity_tables(document),
-            model_tables=model_tables(document),
+            model_tables=[] if document.is_private else model_tables(document),
+            private=private_section(document),
             costs=_costs(document),
             settings=_settings(document.provenance),
             subject_name=subject_name,
@@ -109,9 +114,11 @@ def _settings(provenance: Mapping[str, Any]) -> dict[str, str]:
     settings = provenance["settings"]
     if provenance["command"] == "train":
         settings = settings | {"strategies": {}}
+    if provenance["command"] in ("synthesize", "count"):
+        settings = settings | {"strategies": {}, "models": {}, "risk": {}}
     tables: dict[str, Any] = {}
     for name, table in settings.items():
-        named = name in ("columns", "strategies", "models")
+        named = name in ("columns", "strategies", "models", "counts")
         tables |= {f"{name}.{key}": it for key, it in table.items()} if named else {name: table}
     return {name: json.dumps(table, ensure_ascii=False) for name, table in tables.items() if table}
 

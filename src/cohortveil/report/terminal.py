@@ -16,6 +16,7 @@ from cohortveil.report.decisions import cards
 from cohortveil.report.document import Document
 from cohortveil.report.tables.pivot import figure
 from cohortveil.report.words.fidelity import fidelity_sentences
+from cohortveil.report.words.private import private_sentences
 from cohortveil.report.words.reading import left_out
 from cohortveil.report.words.releases import local_search_sentence
 
@@ -63,7 +64,8 @@ def print_summary(document: Document, out: Path) -> None:
         console.print("", Text(f"{card.decision.upper()}: {card.title}", style), sep="\n")
         console.print(*card.reasons, *card.notes, sep="\n")
         for sentence, toml in card.remedies:
-            console.print(f"{sentence} To use it, add this to the end of the study file:")
+            how = " To use it, add this to the end of the study file:" * card.is_appended
+            console.print(sentence + how)
             console.print(toml, soft_wrap=True)
     if found := provenance.get("local_search"):
         console.print("", local_search_sentence(found), sep="\n")
@@ -111,6 +113,7 @@ def _conclusions(document: Document) -> Iterator[str]:
     said = {reason for card in cards(document) for reason in card.reasons}
     verdicts = document.verdicts.concerning(document.focus)
     yield from (verdict["summary"] for verdict in verdicts if verdict["summary"] not in said)
+    yield from private_sentences(document)
     yield from fidelity_sentences(document)
     yield from (row["summary"] for row in document.measures.where(metric="useless"))
     for total in document.measures.where(metric="total_epsilon"):

@@ -12,6 +12,7 @@ from cohortveil.settings import Settings
 
 DEFAULT_EPSILON = 1.0
 MOST_ROWS = 10_000_000
+COUNTS_FILE = "counts-{}.csv"
 COUNT_COLUMNS = ("count", "low", "high")
 
 Epsilon = Annotated[float, Field(ge=0.01, le=1_000)]

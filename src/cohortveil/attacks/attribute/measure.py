@@ -7,15 +7,13 @@ import numpy as np
 from scipy.special import ndtri
 
 from cohortveil.arrays import BoolArray
+from cohortveil.attacks.settings import GAIN_MARGIN
 from cohortveil.attacks.target import Probe
 from cohortveil.data.cohort import Cohort
 from cohortveil.findings import Findings, Measure, Verdict, VerdictOutcome
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.bounds import binomial_bounds
 from cohortveil.stats.estimate import TAIL, Estimate
-
-GAIN_MARGIN = 0.05
-"""In balanced accuracy: five more of every hundred members guessed right."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from cohortveil.attacks.membership.population import Population
 from cohortveil.attacks.membership.scoring.performance import group_auroc
 from cohortveil.attacks.membership.scoring.rates import Scoreboard
 from cohortveil.attacks.membership.scoring.roster import Roster
-from cohortveil.attacks.settings import Margins
+from cohortveil.attacks.settings import MARGIN_FPR, Margins
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.bounds import auroc_bounds, rank_sum_tail
 from cohortveil.stats.estimate import Estimate
@@ -19,7 +19,6 @@ from cohortveil.stats.groups import Group
 
 FALSE_ALARM_RATE = 0.05
 """The most that a whole report of harmless models risks calling any of them exposed."""
-MARGIN_FPR = 0.01
 TESTS_PER_ATTACK = 3
 """An AUROC that is too high, one that is too low, and a true positive rate."""
 ENOUGH_FOR_A_VARIANCE = 100

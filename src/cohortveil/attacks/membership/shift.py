@@ -13,10 +13,10 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.attacks.membership.controls import Control
-from cohortveil.attacks.membership.exposure import MARGIN_FPR, Exposure, find_exposure
+from cohortveil.attacks.membership.exposure import Exposure, find_exposure
 from cohortveil.attacks.membership.population import Population
 from cohortveil.attacks.membership.subgroups import OUTCOME
-from cohortveil.attacks.settings import Margins
+from cohortveil.attacks.settings import MARGIN_FPR, Margins
 from cohortveil.attacks.target import Scored
 from cohortveil.data.cohort import Cohort
 from cohortveil.data.levels import numbers_of

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from cohortveil.arrays import BoolArray
-from cohortveil.attacks.attribute.measure import GAIN_MARGIN, measure_attribute
+from cohortveil.attacks.attribute.measure import measure_attribute
 from cohortveil.attacks.contents import measure_contents
 from cohortveil.attacks.extraction.measure import measure_extraction
 from cohortveil.attacks.extraction.probe import copy_of
 from cohortveil.attacks.membership.controls import check_controls
 from cohortveil.attacks.membership.measure import measure_headline, measure_membership
 from cohortveil.attacks.membership.subgroups import subgroups
+from cohortveil.attacks.settings import GAIN_MARGIN
 from cohortveil.attacks.target import Scored
 from cohortveil.data.cohort import Cohort
 from cohortveil.findings import SMALLEST_NAMED_GROUP, Findings, Measure

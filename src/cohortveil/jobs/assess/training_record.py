@@ -8,14 +8,12 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from cohortveil.attacks.contents import search_contents
-from cohortveil.attacks.membership.exposure import MARGIN_FPR
-from cohortveil.attacks.membership.scoring.performance import ROC_FPRS
 from cohortveil.data.cohort import Cohort
 from cohortveil.findings import Findings, Measure
 from cohortveil.jobs.assess.canaries import check_guarantee
+from cohortveil.jobs.assess.proof import measure_guarantee
 from cohortveil.learn.model import Model
 from cohortveil.privacy.guarantee import Guarantee
-from cohortveil.privacy.tradeoff import tradeoff
 
 
 class TrainingRecord(BaseModel):
@@ -59,29 +57,3 @@ def measure_training(records: Sequence[TrainingRecord], released_only: bool = Fa
         weakest = max(guarantees, key=lambda guarantee: guarantee.epsilon)
         parts.append(measure_guarantee(weakest, released_only))
     return Findings.merged(parts)
-
-
-def measure_guarantee(guarantee: Guarantee, released_only: bool = False) -> Findings:
-    scope: dict[str, object] = {"holds_for": "released table" if released_only else "source"}
-    figures = {"epsilon": guarantee.epsilon, "delta": guarantee.delta}
-    if sgd := guarantee.mechanism("dp-sgd"):
-        figures |= {
-            "sgd_epsilon": guarantee.epsilon_of(sgd),
-            "noise": sgd.noise,
-            "steps": sgd.steps,
-        }
-    rows = [(metric, value, scope) for metric, value in figures.items()]
-    rows += [
-        ("group_epsilon", epsilon, scope | {"records": records})
-        for records, epsilon in guarantee.group_epsilons().items()
-    ]
-    method, unit = guarantee.accountant, guarantee.unit
-    measures = tuple(
-        Measure("privacy", metric, value, method=method, unit=unit, details=details)
-        for metric, value, details in rows
-    )
-    curve = tradeoff(guarantee.mechanisms)
-    bound = partial(Measure, "membership", method="epsilon_bound", unit=unit)
-    points = (bound("roc_bound", float(curve.tpr(fpr)), details={"fpr": fpr}) for fpr in ROC_FPRS)
-    headline = bound("auroc_bound", curve.auroc), bound("tpr_bound", float(curve.tpr(MARGIN_FPR)))
-    return Findings((*measures, *headline, *points))

@@ -12,8 +12,8 @@ from cohortveil.data.coding import source_columns
 from cohortveil.data.spelling import header_key
 from cohortveil.errors import InputError
 from cohortveil.findings import Findings
+from cohortveil.jobs.assess.proof import measure_guarantee
 from cohortveil.jobs.assess.single_model import SingleModel
-from cohortveil.jobs.assess.training_record import measure_guarantee
 from cohortveil.jobs.assess.trial import Trial
 from cohortveil.jobs.audit.records import AuditInput
 from cohortveil.jobs.audit.subject import AuditedModel, from_model, from_scores

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from cohortveil.arrays import BoolArray
-from cohortveil.attacks.attribute.measure import GAIN_MARGIN, measure_attribute
+from cohortveil.attacks.attribute.measure import measure_attribute
 from cohortveil.attacks.attribute.probe import probe_attribute
+from cohortveil.attacks.settings import GAIN_MARGIN
 from cohortveil.attacks.target import Scored, Target
 from cohortveil.data.cohort import Cohort
 from cohortveil.errors import InputError

@@ -113,12 +113,7 @@ class ModelProduct:
 
     def check(self, findings: Findings, key: str, limit: float) -> Check | None:
         if key == "epsilon":
-            spent = headline(findings, (self.strategy, self.model), "privacy", "epsilon")
-            if spent is None or spent.value is None:
-                return None, False, {"reason": "no_guarantee"}
-            if spent.unit not in ("patient", self.unit):
-                return None, False, {"reason": "other_unit"}
-            return spent.value, spent.value <= limit, {"reason": key}
+            return _check_epsilon(findings, (self.strategy, self.model), self.unit, limit)
         if key in _TABLE_FIGURES or (key == "attribute_gain" and not self.has_sensitive_inputs):
             return None
         analysis, own = _MODEL_VERDICTS[key], self._verdicts(findings)
@@ -148,7 +143,56 @@ class ModelProduct:
         return {it.analysis: it for it in findings.verdicts if (it.strategy, it.model) == subject}
 
 
-Product = TableProduct | ModelProduct
+@dataclass(frozen=True)
+class PrivateProduct:
+    """A synthetic table or tables of counts. Only a proof lets it go, and to any audience."""
+
+    kind: Literal["synthetic", "counts"]
+    unit: Unit
+    shortage: tuple[int, int] | None = None
+    """The noisy count of the units and how many are needed, if they are too few."""
+    strategy = None
+    model = None
+    levels_only = False
+
+    def check(self, findings: Findings, key: str, limit: float) -> Check | None:
+        if key == "epsilon":
+            return _check_epsilon(findings, (None, None), self.unit, limit)
+        if _MODEL_VERDICTS.get(key) != "membership":
+            return None
+        outcome = findings.verdicts[0].outcome if findings.verdicts else "missing"
+        facts = {"reason": "verdict", "verdict": "membership", "outcome": outcome}
+        return None, outcome == "not_detected", facts
+
+    def own_checks(self, findings: Findings) -> Iterator[tuple[str, float, Check]]:
+        """These stop the product even where the study names no audience."""
+        if self.shortage:
+            units, needed = self.shortage
+            yield "units", needed, (units, False, {"reason": "too_small", "noun": self.unit})
+        for verdict in (it for it in findings.verdicts if it.reason == "disproved"):
+            bound = verdict.facts["bound"]["auroc"]
+            yield "auroc_bound", bound, (verdict.facts["auroc"], False, {"reason": "disproved"})
+
+    def conditions(
+        self, findings: Findings, audience: Audience, policy: Policy
+    ) -> Iterator[Condition]:
+        for verdict in findings.verdicts:
+            facts = {"analysis": "membership", "reason": verdict.reason, "facts": verdict.facts}
+            yield {"condition": "verdict", "met": verdict.outcome == "not_detected", **facts}
+        if not findings.verdicts:
+            yield {"condition": "missing", "met": False}
+
+
+Product = TableProduct | ModelProduct | PrivateProduct
+
+
+def _check_epsilon(findings: Findings, subject: Subject, unit: Unit, limit: float) -> Check:
+    spent = headline(findings, subject, "privacy", "epsilon")
+    if spent is None or spent.value is None:
+        return None, False, {"reason": "no_guarantee"}
+    if spent.unit not in ("patient", unit):
+        return None, False, {"reason": "other_unit"}
+    return spent.value, spent.value <= limit, {"reason": "epsilon"}
 
 
 def _is_met(analysis: str, verdicts: dict[str, Verdict]) -> bool:

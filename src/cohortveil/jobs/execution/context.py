@@ -36,17 +36,29 @@ class JobOutput:
     writers: Mapping[str, Writer] = field(default_factory=dict)
     table: Callable[[], Any] | None = None
     model: "Model | None" = None
+    counts: Mapping[str, Any] | None = None
 
 
 def read_input(
-    study: Study, data: Any, workers: Workers, engine: Any = "polars", private: bool = False
+    study: Study,
+    data: Any,
+    workers: Workers,
+    engine: Any = "polars",
+    private: bool = False,
+    verbatim: bool = False,
 ) -> JobInput:
     """For a `private` product, only the study says how cells are read."""
     meter = Meter()
     workers.progress("Reading", 0, 1)
     with meter.stage("reading"):
         cohort = load_cohort(
-            study.data, study.columns, study.outcome, data, engine, private=private
+            study.data,
+            study.columns,
+            study.outcome,
+            data,
+            engine,
+            private=private,
+            verbatim=verbatim,
         )
     workers.progress("Reading", 1, 1)
     return JobInput(study, data, replace(cohort, synthetic=study.study.synthetic), meter, workers)

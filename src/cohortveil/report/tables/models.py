@@ -107,16 +107,20 @@ def _privacy(rows: Rows) -> Iterator[Table]:
             **{f"With {n} records": figure("group_epsilon", records=n) for n in (2, 5, 10)},
         },
     )
-    yield pivot(
+    yield ledger_table(rows)
+
+
+def ledger_table(rows: Rows) -> Table:
+    return pivot(
         "The ledger",
-        "All models entered for this study together, also private ones that were held. "
+        "All products entered for this study together, also private ones that were held. "
         "One plain model makes the total unbounded.",
         rows.where(metric="total_epsilon"),
         ("Per", lambda row: str(row["unit"])),
         {
             "Epsilon": lambda it: Cell("unbounded" if it.value() is None else brief(it.value())),
             "Delta": detail("delta", brief),
-            "Models": detail("models", count),
+            "Entries": detail("models", count),
         },
     )
 

@@ -75,6 +75,12 @@ def _reason(facts: Facts) -> str | None:
 
 def remedy_sentence(remedy: Facts) -> str:
     """What it does, and what it costs."""
+    if remedy["remedy"] == "epsilon":
+        return (
+            f"The guarantee of epsilon {remedy['epsilon']:g} was worked out, and lets it go. The "
+            f"noise becomes about {remedy['noisier']:.1f} times as large. Set this in place of "
+            "the present epsilon."
+        )
     if remedy["remedy"] == "model":
         how = f" with epsilon {remedy['epsilon']:g}" if remedy["epsilon"] else ""
         area = decimal(remedy["auroc"])

@@ -54,6 +54,9 @@ def _worded_row(row: Measure, decisions: tuple[Decision, ...]) -> Measure:
         return replace(row, details={**row.details, "summary": limit_sentence(row)})
     if row.metric == "useless":
         return replace(row, details={**row.details, "summary": useless_sentence(row.details)})
+    if row.metric == "unfit":
+        summary = useless_sentence({**row.details, "value": row.value})
+        return replace(row, details={**row.details, "summary": summary})
     if row.metric == "implausible_auroc":
         return replace(row, details={**row.details, "summary": leakage_sentence(row)})
     if row.analysis == "choice":

@@ -19,18 +19,24 @@ _FACTS = {
     "no_guarantee": "it has no privacy guarantee.",
     "other_unit": "its epsilon protects a record, and this study protects the patient.",
     "verdict": "the {verdict} verdict is {outcome}.",
-    "ledger_units": "the ledger would hold both patient-level and record-level models, whose "
-    "epsilons have no common total, so training was refused.",
+    "disproved": "an attack reaches {value:.3f}.",
+    "ledger_units": "the ledger would hold both patient-level and record-level entries, whose "
+    "epsilons have no common total, so {act} was refused.",
     "ledger_unbounded": "a model without differential privacy makes the ledger's total epsilon "
-    "unbounded, so training was refused.",
-    "ledger_delta_used": "the ledger's delta is used up by the categories that its models may "
-    "name, so training was refused. Give the model a smaller delta, or keep a new ledger and add "
+    "unbounded, so {act} was refused.",
+    "ledger_delta_used": "the ledger's delta is used up by the categories that its entries may "
+    "name, so {act} was refused. Give it a smaller delta, or keep a new ledger and add "
     "the two totals.",
     "ledger_delta_large": "the ledger's delta of {value:g} is not below one over the number "
-    "protected, so training was refused. Keep a new ledger for this cohort.",
-    "ledger_total": "it would bring the ledger's total epsilon to {value:.4g}, so training was "
+    "protected, so {act} was refused. Keep a new ledger for this cohort.",
+    "ledger_total": "it would bring the ledger's total epsilon to {value:.4g}, so {act} was "
     "refused.",
 }
+_TOO_SMALL = (
+    "The cohort is too small for its epsilon, so the product would be useless: a noisy count "
+    "gives {value:,.0f} {noun}s, and {limit:,.0f} are needed. Only that count was spent. Use fewer "
+    "columns or tables, more {noun}s or a larger epsilon."
+)
 _RESTATED = (
     "{name} does not reach its k = {limit:g}: with {names}, its smallest class holds {size}, and "
     "suppression would remove many more records. Generalize what restates a quasi-identifier, or "
@@ -51,6 +57,14 @@ _USELESS = {
     "constant": "It is useless: it gives every record the same risk.",
     "guessing": "It is useless: its AUROC of {value:.2f} is no better than guessing.",
     "unproven": "It may be useless: with so few patients, an AUROC of {value:.2f} could be luck.",
+    "unlike": "It is useless: in the mean column, {value:.0%} of its rows would have to change to "
+    "match the source.",
+    "untrained": "It is useless for prediction: a model trained on it reaches an AUROC of "
+    "{value:.2f}, against {real:.2f} from real records.",
+    "noisy": "The table '{table}' is useless: only {value:.0%} of its total lies in cells that "
+    "stand clear of the noise. Use fewer columns, or generalize them.",
+    "bounded": "The table '{table}' is misleading: the bound on a patient's cells lowers its total "
+    "by {value:.0%}, which its intervals don't allow for. Raise cells_per_patient.",
     "unmeasured": "It may be useless: too few patients were held back to measure it.",
 }
 
@@ -71,19 +85,22 @@ def leakage_sentence(row: Measure) -> str:
 def limit_sentence(row: Measure) -> str:
     facts = dict(row.details)
     strategy = None if facts.get("levels_only") else row.strategy
-    name = " with ".join(f"'{part}'" for part in (row.model, strategy) if part)
+    name = " with ".join(f"'{part}'" for part in (row.model, strategy) if part) or "the product"
     limit = f"limit {row.metric} = {facts['limit']:g}"
     if row.analysis == "inapplicable_limit":
         return f"The {limit} does not apply to {name}, and was not checked."
+    if facts["reason"] == "too_small":
+        return _TOO_SMALL.format(value=row.value, **facts)
     if facts["reason"] == "restated":
         size = counted(row.value or 0, "patient")
         return _RESTATED.format(name=name, size=size, names=listed(facts["restating"]), **facts)
     facts |= {
+        "act": "training" if row.model else "it",
         "percent": 100 * (row.value or 0),
         "outcome": facts.get("outcome", "").replace("_", " "),
     }
     fact = _FACTS[facts["reason"]].format(value=row.value, **facts)
-    return f"{name} {'meets' if facts['met'] else 'fails'} the {limit}: {fact}"
+    return f"{name[0].upper()}{name[1:]} {'meets' if facts['met'] else 'fails'} the {limit}: {fact}"
 
 
 def choice_sentences(row: Measure) -> Mapping[str, Any]:

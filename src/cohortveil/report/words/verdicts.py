@@ -32,6 +32,13 @@ _SENTENCES = {
         "explain, with AUROC {worst[peak]:.2f}, so a leak past the margin is not ruled out",
         "proven": "The guarantee proves that no attack can pass AUROC {bound[auroc]:.3f}, or find "
         "over {bound[tpr]:.1%} of members at 1% false alarms, and both are within the margins",
+        "unproven": "The guarantee allows an attack to reach AUROC {bound[auroc]:.3f}, or to find "
+        "{bound[tpr]:.1%} of members at 1% false alarms, and the margins are {margins[auroc]:.2f} "
+        "and {margins[tpr]:.1%}",
+        "per_record": "The guarantee is for one record, so it proves nothing of a patient with "
+        'several. Leave out unit = "record" to protect patients',
+        "disproved": "WARNING: an attack on synthetic rows reaches AUROC {auroc:.3f}, where the "
+        "guarantee allows {bound[auroc]:.3f}. That is a fault in cohortveil, so please report it",
         "beats_bound": "WARNING: an attack beats what the model's guarantee allows, so the "
         "guarantee does not hold for these members. Among {who} it reaches {figures}, against "
         "bounds of {bound[auroc]:.3f} and {bound[tpr]:.1%}",

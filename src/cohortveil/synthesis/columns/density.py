@@ -119,8 +119,8 @@ class Density:
         curve = Curve.through(histograms, quartiles, low, self.edges[-1])
         return curve if curve.misfit < 0.5 else None
 
-    def _divided(self, parts: FloatArray) -> FloatArray:
-        parts = np.where(self.counts > 0, parts, 1).astype(int)
+    def _divided(self, wanted: FloatArray) -> FloatArray:
+        parts = np.where(self.counts > 0, wanted, 1).astype(int)
         owners = np.repeat(np.arange(len(parts)), parts)
         places = np.arange(len(owners)) - (np.cumsum(parts) - parts)[owners]
         cuts = self.edges[owners] + np.diff(self.edges)[owners] * places / parts[owners]

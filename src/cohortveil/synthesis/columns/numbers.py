@@ -65,7 +65,7 @@ class _Decimals:
             return edges
         low, high = np.round(np.multiply(limits, 10.0**form), 6)
         low, high = np.ceil(low), max(np.floor(high), np.ceil(low)) + 1
-        # Octaves find the values in a range that is far too wide, but hold little beside a tight one.
+        # Octaves find the values in a range that is far too wide.
         inside = edges[(edges > low) & (edges < high) & (np.abs(edges) < (high - low) / 8)]
         return np.unique([*inside, *np.round(np.linspace(low, high, 9))])
 

@@ -46,14 +46,14 @@ class CountTable:
             labels[name] = list(itertools.compress(labels[name], is_shown))
             noisy = noisy.compress(is_shown, axis)
         counts, totals = _whole_counts(noisy, deviation), []
-        for axis in [*(range(noisy.ndim) if noisy.ndim > 1 else ()), None]:
+        for shown in [*(range(noisy.ndim) if noisy.ndim > 1 else ()), None]:
             kept = {
-                name: its_labels if place == axis else [HIDDEN_LABEL]
+                name: its_labels if place == shown else [HIDDEN_LABEL]
                 for place, (name, its_labels) in enumerate(labels.items())
             }
-            sums = _sums(noisy, axis)
+            sums = _sums(noisy, shown)
             error = deviation * np.sqrt(noisy.size / len(sums))
-            totals.append(_rows(kept, _sums(counts, axis), sums, error))
+            totals.append(_rows(kept, _sums(counts, shown), sums, error))
         cells = _rows(labels, counts.ravel(), noisy.ravel(), deviation)
         return cls(cells, pl.concat(totals), deviation, bound, keys)
 

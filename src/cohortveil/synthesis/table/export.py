@@ -36,12 +36,16 @@ def table_writer(table: SyntheticTable, source: Source, form: TableFormat) -> Fi
         is_number = field.column.type in ("number", "age")
         if is_number and (field.column.decimal or source.decimal) == ",":
             rows = rows.with_columns(rows[name].str.replace_all(".", ",", literal=True))
+    delimiter = source.delimiter or ","
+    return csv_writer(rows, delimiter if len(delimiter.encode()) == 1 else ",", source.encoding)
+
+
+def csv_writer(rows: pl.DataFrame, delimiter: str = ",", encoding: str = "utf-8") -> FileWriter:
+    """A spreadsheet runs none of its cells or names."""
     names = as_inert_text(pl.Series(rows.columns))
-    rows = pl.DataFrame(dict(zip(names, map(as_inert_text, rows), strict=True)))
-    delimiter = (
-        source.delimiter if source.delimiter and len(source.delimiter.encode()) == 1 else ","
-    )
-    return partial(_write_text, rows, delimiter, source.encoding)
+    columns = (as_inert_text(it) if it.dtype == pl.String else it for it in rows)
+    inert = pl.DataFrame(dict(zip(names, columns, strict=True)))
+    return partial(_write_text, inert, delimiter, encoding)
 
 
 def _write_text(rows: pl.DataFrame, delimiter: str, encoding: str, file: BinaryIO) -> None:
@@ -61,9 +65,7 @@ def _as_in_source(table: SyntheticTable) -> pl.DataFrame:
                 rows = rows.with_columns(pl.lit("years").alias(unit))
     for column in dict.fromkeys(filter(None, (it.column.version for it in fields.values()))):
         names = [name for name, it in fields.items() if it.column.version == column]
-        version = pl.coalesce(
-            pl.nth(rows.columns.index(it)).str.extract("^ICD(9|10):") for it in names
-        )
+        version = pl.coalesce(pl.lit(rows[it].str.extract("^ICD(9|10):")) for it in names)
         rows = rows.with_columns(version.alias(column))
         # A code of the other version keeps its prefix, by which it is read again.
         for name in names:
@@ -73,7 +75,7 @@ def _as_in_source(table: SyntheticTable) -> pl.DataFrame:
 
 
 def _ages(field: Field) -> pl.Series:
-    """Among plain numbers, the oldest are written as 90, so that the column stays one of numbers."""
+    """Among plain numbers the oldest are 90, so that the column stays one of numbers."""
     plain = field.values.replace(OLDEST_LABEL, str(OLDEST))
     years, unit = plain.cast(pl.Float64, strict=False), field.column.unit
     if unit in AGE_UNITS[1:]:

@@ -33,7 +33,7 @@ class Moments:
     precisions: FloatArray
 
     def variances(self, rows: IntArray, columns: slice) -> FloatArray:
-        return 1 / self.precisions[rows, columns].clip(1e-3)
+        return np.asarray(1 / self.precisions[rows, columns].clip(1e-3))
 
     def __add__(self, other: "Moments") -> "Moments":
         precisions = self.precisions + other.precisions

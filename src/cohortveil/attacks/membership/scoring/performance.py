@@ -8,13 +8,13 @@ import numpy as np
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.attacks.membership.scoring.rates import Scoreboard
 from cohortveil.attacks.membership.scoring.roster import Roster
+from cohortveil.attacks.settings import ROC_FPRS
 from cohortveil.findings import Measure
 from cohortveil.settings import Unit
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.stats.estimate import Estimate, mean_over_runs
 from cohortveil.stats.ranking import auroc, roc_counts
 
-ROC_FPRS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7)
 PLOTTED = ("confidence", "loss", "lira", "rmia")
 
 

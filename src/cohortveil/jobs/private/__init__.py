@@ -1,0 +1,1 @@
+"""`synthesize` and `count`: products that are decided on by their guarantee alone."""
