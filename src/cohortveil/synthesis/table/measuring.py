@@ -26,7 +26,8 @@ from cohortveil.synthesis.weights import WEIGHT, weight_by_code
 
 _OUTCOME_SHARE, _VISITS_SHARE = 0.04, 0.1
 """Of the histograms' budget."""
-_VISITS_PAIRS = 0.12
+_VISITS_PAIRS, _VISITS_WITH_OUTCOME = 0.1, 0.04
+"""Of the moments' budget."""
 _OUTCOME_ROUNDS = (0.4, 0.6)
 _ALL_CELLS, _FEWEST_CELLS, _MOST_CELLS = 4_000, 4, 48
 """The cells of all columns together, which bounds the memory, and the limits for one column."""
@@ -151,10 +152,11 @@ class _Pairs:
         inputs = {name: it for name, it in scales.items() if name not in (RECORDS, outcome)}
         size = len(feature_owners(self.bases))
         moments, left = Moments(np.zeros((size, size)), np.zeros((size, size))), 1.0
-        if RECORDS in scales and len(scales) > 1:
-            louder = {name: it * (3 if name == outcome else 1) for name, it in scales.items()}
-            moments += self._query(louder, RECORDS, _VISITS_PAIRS)
-            left -= _VISITS_PAIRS
+        if RECORDS in scales:
+            for names, weight in ((inputs, _VISITS_PAIRS), ([outcome], _VISITS_WITH_OUTCOME)):
+                if chosen := {name: it for name, it in scales.items() if name in names}:
+                    moments += self._query({RECORDS: scales[RECORDS], **chosen}, RECORDS, weight)
+                    left -= weight
         if outcome and outcome in scales and inputs:
             # The more noise there is, the more of the budget goes to the pairs that matter most.
             share = float(np.clip(0.4 * (noise / 0.01) ** 0.2, 0.1, 0.7)) if len(inputs) > 1 else 1
