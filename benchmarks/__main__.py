@@ -10,7 +10,15 @@ import psutil
 
 from benchmarks.harness import ROOT
 
-SECTIONS = ("studies", "commands", "deidentification", "extracts", "training", "auditing")
+SECTIONS = (
+    "studies",
+    "commands",
+    "deidentification",
+    "extracts",
+    "training",
+    "auditing",
+    "synthesis",
+)
 PAGE = ROOT / "docs" / "benchmarks.md"
 
 

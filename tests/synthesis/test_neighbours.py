@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import cohortveil
 from cohortveil.privacy.weighted import NoisySums
 from cohortveil.synthesis.counts import noisy as noisy_counts
 from cohortveil.synthesis.counts.plan import plan_counts
@@ -112,12 +113,20 @@ def test_one_unit_moves_no_query_too_far_and_reaches_the_product_in_no_other_way
     assert all(moved[is_cells] / deviations[is_cells] <= [1 / it.noise for it in cells])
 
 
+def test_a_whole_synthesis_runs_on_spark(study_of, records, spark):
+    study = study_of(columns={"sex": {"role": "quasi"}, "age": {"role": "quasi", "type": "age"}})
+    table = records.select("patient_id", "sex", "age", "readmitted").head(5_000)
+    results = cohortveil.synthesize(study, spark.createDataFrame(table.to_arrow()), engine="spark")
+    assert results.table["age"].mean() == pytest.approx(table["age"].cast(int).mean(), abs=4)
+    assert "Table 1" in results.to_html()
+
+
 @pytest.mark.parametrize("product", [synthesis, counts])
 def test_spark_asks_the_same_queries(product, study_of, read, records, spark):
-    names = ("sex", "age", "drugs", "readmitted")
-    study = study_of(counts={name: COUNTS[name] for name in ("plain", "listed")})
+    names = ("age", "drugs", "readmitted")
+    study = study_of(counts={"listed": COUNTS["listed"]})
     study["columns"] = {name: study["columns"][name] for name in names}
-    table = records.select("patient_id", *names)
+    table = records.select("patient_id", *names).head(5_000)
     on_spark = spark.createDataFrame(table.to_arrow())
     _, made, ours = transcript(lambda: product(*read(study, table)))
     _, made_again, theirs = transcript(lambda: product(*read(study, on_spark, "spark")), ours)

@@ -1,11 +1,9 @@
 """Each record's share of its unit. It depends on that unit's own records alone."""
 
 import narwhals as nw
-import numpy as np
 
-from cohortveil.arrays import FloatArray
 from cohortveil.data.cohort import PATIENT, Cohort
-from cohortveil.data.engine import RECORDS, Frame, fetched, pinned
+from cohortveil.data.engine import RECORDS, Frame, pinned
 from cohortveil.settings import Unit
 
 WEIGHT = "__weight"
@@ -22,8 +20,3 @@ def weighted(cohort: Cohort, unit: Unit) -> Frame:
     frame = cohort.frame.with_columns(records.cast(nw.Int32).alias(RECORDS))
     weight = 1 / nw.col(RECORDS).cast(nw.Float64)
     return pinned(frame.with_columns(weight.alias(WEIGHT)).select(*cohort.fields, RECORDS, WEIGHT))
-
-
-def weight_by_code(frame: Frame, name: str, codes: int) -> FloatArray:
-    sums = fetched(frame.group_by(name).agg(nw.col(WEIGHT).sum()))
-    return np.bincount(sums[name].to_numpy(), sums[WEIGHT].to_numpy(), codes).astype(np.float64)

@@ -236,5 +236,5 @@ def _unstacked(rows: Any, sizes: Mapping[str, int]) -> dict[str, pl.Series]:
     table, found = pl.DataFrame(rows.toArrow()), {}
     for place, (name, size) in enumerate(sizes.items()):
         _, indices, figures = table.filter(place=place)
-        found[name] = pl.zeros(size, figures.dtype, eager=True).scatter(indices, figures)
+        found[name] = pl.zeros(int(size), figures.dtype, eager=True).scatter(indices, figures)
     return found

@@ -56,7 +56,8 @@ class Spending:
 
     def decided(self, verdict: Verdict | None = None) -> tuple[Findings, bool]:
         """By the proof, unless `verdict` says that an attack has disproved it."""
-        findings = replace(measure_guarantee(self.spent), verdicts=(verdict or self.verdict(),))
+        verdicts = () if self.refusal else (verdict or self.verdict(),)
+        findings = replace(measure_guarantee(self.spent), verdicts=verdicts)
         findings, passed = gate([self.product], findings, self.policy)
         if self.refusal or verdict:
             return findings, passed

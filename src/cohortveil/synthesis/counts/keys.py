@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from cohortveil.data.cohort import PATIENT, Cohort
-from cohortveil.data.engine import RECORDS, Frame, tallied
+from cohortveil.data.engine import RECORDS, Frame, tallied, weighed
 from cohortveil.data.field import Field
 from cohortveil.data.levels import generalize
 from cohortveil.data.parse.ages import OLDEST, OLDEST_LABEL
@@ -23,7 +23,7 @@ from cohortveil.privacy.mechanisms import ThresholdedGaussian
 from cohortveil.privacy.noise import Randomness
 from cohortveil.privacy.weighted import NoisySums
 from cohortveil.synthesis.naming import declared_labels, merged_spellings, tally_of
-from cohortveil.synthesis.weights import WEIGHT, weight_by_code
+from cohortveil.synthesis.weights import WEIGHT
 
 MOST_CELLS = 1_000_000
 _REACH = 8.0
@@ -64,7 +64,8 @@ def chosen_keys(
     sums, found = NoisySums(mechanism, len(unlisted), randomness), {}
     for name in unlisted:
         field = cohort.fields[name]
-        weights = weight_by_code(_distinct(cohort.frame, name, repeats), name, len(field.values))
+        frame = _distinct(cohort.frame, name, repeats)
+        weights = weighed(frame, {name: len(field.values)}, WEIGHT)[name].to_numpy()
         tally = tally_of(field.values, weights * field.values.is_not_null().to_numpy())
         noisy = sums.selected(tally, (), 1, _REACH if repeats else 1)
         found[name] = merged_spellings(noisy)

@@ -51,7 +51,12 @@ def csv_writer(rows: pl.DataFrame, delimiter: str = ",", encoding: str = "utf-8"
 def _write_text(rows: pl.DataFrame, delimiter: str, encoding: str, file: BinaryIO) -> None:
     # A record of nothing but missing values must not be taken for a blank row.
     has_blank = rows.select(pl.all_horizontal(pl.all().is_null()).any()).item()
-    text = rows.write_csv(separator=delimiter, null_value='""' if has_blank else "")
+    text = rows.write_csv(
+        separator=delimiter,
+        null_value='""' if has_blank else "",
+        # With one column, a separator of codes would be taken for the delimiter.
+        quote_style="non_numeric" if rows.width == 1 else "necessary",
+    )
     file.write(text.encode(encoding, "replace"))
 
 

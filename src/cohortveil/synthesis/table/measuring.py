@@ -9,7 +9,7 @@ import polars as pl
 
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.data.cohort import Cohort
-from cohortveil.data.engine import RECORDS, Frame, by_code, mapped, pinned
+from cohortveil.data.engine import RECORDS, Frame, by_code, mapped, pinned, weighed
 from cohortveil.data.field import Field
 from cohortveil.data.schema import Outcome
 from cohortveil.privacy.weighted import NoisySums
@@ -22,7 +22,7 @@ from cohortveil.synthesis.columns.visits import MOST_RECORDS, measure_visits
 from cohortveil.synthesis.table.basis import Basis, basis_of, outcome_basis, visits_basis
 from cohortveil.synthesis.table.moments import Moments, PairQuery, feature_owners, feature_places
 from cohortveil.synthesis.table.shrinkage import Evidence
-from cohortveil.synthesis.weights import WEIGHT, weight_by_code
+from cohortveil.synthesis.weights import WEIGHT
 
 _OUTCOME_SHARE, _VISITS_SHARE = 0.04, 0.1
 """Of the histograms' budget."""
@@ -99,14 +99,15 @@ def measure(
     """`frame` is the cohort's, weighted. `sums` pay for the histograms and for the moments."""
     of_columns, of_pairs = sums
     frame = frame.with_columns(nw.col(RECORDS).clip(upper_bound=MOST_RECORDS))
+    sizes = {name: len(it.values) for name, it in cohort.fields.items()}
+    exact = weighed(frame, {RECORDS: MOST_RECORDS + 1, **sizes}, WEIGHT)
     found, rare_codes = dict[str, tuple[str, Measured]](), {}
     for name, weight in histograms.weights.items():
         if name == RECORDS:
-            exact = weight_by_code(frame, name, MOST_RECORDS + 1)
-            found[name] = name, measure_visits(exact, units, of_columns, weight)
+            found[name] = name, measure_visits(exact[name].to_numpy(), units, of_columns, weight)
             continue
         column = cohort.fields[name]
-        given = column, weight_by_code(frame, name, len(column.values)), units, of_columns
+        given = column, exact[name].to_numpy(), units, of_columns
         if outcome and name == cohort.outcome:
             found[name] = name, measure_outcome(*given, weight, outcome)
         elif column.column.separator:

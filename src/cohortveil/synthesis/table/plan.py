@@ -21,7 +21,7 @@ from cohortveil.synthesis.weights import repeats, weighted
 _DELTA_MARGIN = 10
 _USUAL_ERROR = 0.003
 """Of a share, if all the budget went to histograms. Above it, they get more of the budget."""
-_LEAST_DEVIATIONS = 15
+_LEAST_DEVIATIONS = 12
 """With fewer units than this many errors of a histogram, even a common value goes unnamed."""
 _COVERS = (
     "Every row, and anything that is computed from the rows.",
