@@ -17,6 +17,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
+from statsmodels.datasets import randhie
 
 import cohortveil
 from benchmarks.harness import COHORTVEIL, SHARED, markdown_table, peer_python, run_process
@@ -153,6 +154,12 @@ def real_tables():
     outcome = {"column": "In-hospital_death", "positive": ["1"]}
     yield "physionet2012", {"columns": columns, "outcome": outcome}, *sets, 0.07
 
+    people = pl.DataFrame(randhie.load_pandas().data.to_dict("list"))
+    people = people.with_columns(mdvis=(pl.col("mdvis") > 0).cast(int)).cast(pl.String)
+    columns = {name: {"role": "feature", "type": "number"} for name in people.drop("mdvis").columns}
+    study = {"columns": columns, "outcome": {"column": "mdvis", "positive": ["1"]}}
+    yield "randhie", study, people[::2], people[1::2], ""
+
 
 def with_nothing_declared(folder):
     for name, study, training, test, target in real_tables():
@@ -191,7 +198,9 @@ and 0.873, and 40× for both.
 {markdown_table(header, adult)}
 
 With only each column's type declared, scikit-learn models are trained on real or on synthetic rows
-and scored on other real patients: half of diabetes130, and set B of physionet2012.
+and scored on other real patients: half of diabetes130, and set B of physionet2012. Those and `adult`
+were at hand when the defaults were chosen. `randhie` was not: it is the RAND Health Insurance
+Experiment as statsmodels bundles it, split by even and odd rows, with any visit as the outcome.
 
 {markdown_table(["Table", "Model", "Real", "Synthetic", "Lost", "Target", "Time"], undeclared)}
 

@@ -186,6 +186,7 @@ def test_every_metric_that_the_report_asks_for_is_produced(results, monkeypatch,
     more += (
         cohortveil.risk(linked | {"risk": {}}, records),
         cohortveil.train(leaking, records.with_columns(copy="readmitted"), model="plain"),
+        cohortveil.count(study | {"counts": {"noise": {"by": ["age", "readmitted"]}}}, records),
     )
     everything, asked, where = [*results.values(), *more], set(), Rows.where
 

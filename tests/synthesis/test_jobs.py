@@ -167,7 +167,7 @@ def test_the_board_sees_fidelity_and_a_copy_exposed(study_of, records):
 
     assert value("attack_auroc", "synthetic") < 0.55 < 0.95 < value("attack_auroc", "copy")
     assert 0 < value("pair_distance", "fresh") < value("pair_distance", "synthetic") < 0.25
-    assert 0.65 < value("auroc", "real") < 0.8
+    assert 0.65 < value("model_auroc", "real") < 0.8
     page = results.to_html()
     for part in ("Table 1", "regression", "can't support", "Single values of &#39;diagnosis"):
         assert part in page

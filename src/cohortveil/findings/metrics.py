@@ -32,8 +32,8 @@ _METRICS: dict[str, dict[Format, str]] = {
     "synthesis": {
         "count": "rows",
         "percent": "-pair_distance -column_distance -pooled -unfit",
-        "decimal": "+auroc -attack_auroc",
-        "brief": "-epsilon",
+        "decimal": "+model_auroc -attack_auroc",
+        "brief": "-planned_epsilon",
     },
     "counts": {
         "count": "cells bound",

@@ -49,14 +49,16 @@ def measure_likeness(real: Cohort, table: SyntheticTable, seed: int) -> Findings
     if real.outcome and real.inputs and _fewer_of_outcome(sample) >= SMALLEST_NAMED_GROUP:
         training = made.take(np.arange(min(len(made), _SAMPLED_RECORDS)))
         areas = transfer_aurocs(sample, training, seed)
-        rows += map(lambda it, name: _row("auroc", it, method=name), areas, ("synthetic", "real"))
+        rows += map(
+            lambda it, name: _row("model_auroc", it, method=name), areas, ("synthetic", "real")
+        )
     return Findings(tuple(rows))
 
 
 def usefulness(likeness: Findings) -> Findings:
     """A row that says so, if the table is useless."""
     found = {(it.metric, it.method): it.value for it in likeness.measures if it.group == "all"}
-    area, real = found.get(("auroc", "synthetic")), found.get(("auroc", "real"))
+    area, real = found.get(("model_auroc", "synthetic")), found.get(("model_auroc", "real"))
     if (distance := found["column_distance", "synthetic"] or 0) > _MOST_COLUMN_DISTANCE:
         return Findings((_row("unfit", distance, details={"reason": "unlike"}),))
     if area is not None and real and real > 0.6 and area - 0.5 < (real - 0.5) / 2:

@@ -96,7 +96,9 @@ def rehearse_synthesis(job: JobInput) -> Findings:
         likeness = measure_likeness(
             spelled_alike(plan.cohort, table.cohort), table, study.study.seed
         )
-    spent = Measure("synthesis", "epsilon", plan.guarantee.epsilon, unit=plan.guarantee.unit)
+    spent = Measure(
+        "synthesis", "planned_epsilon", plan.guarantee.epsilon, unit=plan.guarantee.unit
+    )
     summary = (it for it in likeness.measures if it.group == "all")
     return Findings((spent, *summary, *usefulness(likeness).measures), decisions=decisions)
 

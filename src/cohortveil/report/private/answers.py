@@ -36,7 +36,7 @@ def _cost(document: Document) -> str:
     if errors := [row["value"] for row in document.of_analysis("counts", metric="error")]:
         return f"Counts within about ±{brief(round(1.96 * max(errors)))}"
     rows = document.of_analysis("synthesis", group="all")
-    made, real = (rows.value(metric="auroc", method=it) for it in ("synthetic", "real"))
+    made, real = (rows.value(metric="model_auroc", method=it) for it in ("synthetic", "real"))
     if made is not None and real is not None:
         return f"AUROC {decimal(real)} → {decimal(made)}"
     return f"{percent(rows.value(metric='column_distance', method='synthetic'))} of a column"

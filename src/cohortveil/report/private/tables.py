@@ -58,9 +58,9 @@ def _likeness(rows: Rows) -> Iterator[Table]:
         "Models and attacks",
         "The model is a logistic regression of the outcome, scored on real records. The attack "
         "tells members from others, and should expose the copy alone.",
-        rows.where(metric={"auroc", "attack_auroc"}),
+        rows.where(metric={"model_auroc", "attack_auroc"}),
         ("From", lambda row: "Synthetic rows" if row["method"] == "synthetic" else "Real rows"),
-        {"Model's AUROC": figure("auroc"), "Attack's AUROC": figure("attack_auroc")},
+        {"Model's AUROC": figure("model_auroc"), "Attack's AUROC": figure("attack_auroc")},
     )
 
 

@@ -21,7 +21,7 @@ _AUROC_LOST = 0.05
 def synthesis_in_brief(document: Document) -> Iterator[str]:
     """For `run`, whose table was made only to be measured."""
     rows = document.of_analysis("synthesis")
-    if spent := rows.first(metric="epsilon"):
+    if spent := rows.first(metric="planned_epsilon"):
         yield f"`synthesize` writes it, at epsilon {brief(spent['value'])} per {spent['unit']}."
         yield from likeness_sentences(rows)
         yield from (row["summary"] for row in rows.where(metric="unfit"))
@@ -52,7 +52,7 @@ def likeness_sentences(rows: Rows) -> Iterator[str]:
         what = "In a pair of columns" if metric == "pair_distance" else "In its column"
         beside = "" if fresh is None else f", against {percent(fresh)} for a fresh real sample"
         yield f"{what}, {percent(ours)} of the rows would have to move to match the source{beside}."
-    made, real = (means.value(metric="auroc", method=it) for it in ("synthetic", "real"))
+    made, real = (means.value(metric="model_auroc", method=it) for it in ("synthetic", "real"))
     if made is not None and real is not None:
         yield (
             f"A model trained on it reaches an AUROC of {decimal(made)} on real patients, and one "
@@ -108,7 +108,7 @@ def unsupported(document: Document) -> Iterator[str]:
             f"Odds ratios for {names}: {count(len(missed))} of the regression's "
             f"{counted(len(terms), 'term')} are lost, or have intervals that miss the source's."
         )
-    made, real = (rows.value(metric="auroc", method=it) for it in ("synthetic", "real"))
+    made, real = (rows.value(metric="model_auroc", method=it) for it in ("synthetic", "real"))
     if made is not None and real is not None and real - made > _AUROC_LOST:
         yield f"Judging how predictable the outcome is: {decimal(real - made)} of AUROC is lost."
     yield from NEVER_SUPPORTED
