@@ -198,9 +198,9 @@ and 0.873, and 40× for both.
 {markdown_table(header, adult)}
 
 With only each column's type declared, scikit-learn models are trained on real or on synthetic rows
-and scored on other real patients: half of diabetes130, and set B of physionet2012. Those and `adult`
-were at hand when the defaults were chosen. `randhie` was not: it is the RAND Health Insurance
-Experiment as statsmodels bundles it, split by even and odd rows, with any visit as the outcome.
+and scored on other real patients: half of diabetes130, and set B of physionet2012. Those and
+`adult` were at hand when the defaults were chosen. `randhie` was not: it is the RAND Health
+Insurance Experiment from statsmodels, split by even and odd rows, with any visit as the outcome.
 
 {markdown_table(["Table", "Model", "Real", "Synthetic", "Lost", "Target", "Time"], undeclared)}
 

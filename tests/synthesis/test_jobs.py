@@ -189,12 +189,12 @@ def test_code_that_copied_rows_would_be_caught(study_of, records, monkeypatch, t
 def test_a_table_unlike_its_source_is_called_useless(study_of, records, monkeypatch):
     synthesize = SynthesisPlan.synthesize
 
-    def without_associations(plan, *rows):
+    def with_wrong_outcomes(plan, *rows):
         table = synthesize(plan, *rows)
-        frame = table.cohort.frame.to_native().with_columns(pl.col("__label").shuffle(0))
+        frame = table.cohort.frame.to_native().with_columns(~pl.col("__label"))
         return replace(table, cohort=replace(table.cohort, frame=nw.from_native(frame)))
 
-    monkeypatch.setattr(SynthesisPlan, "synthesize", without_associations)
+    monkeypatch.setattr(SynthesisPlan, "synthesize", with_wrong_outcomes)
     strong = records.with_columns(readmitted=pl.col("sex").replace({"F": "yes", "M": "no"}))
     (unfit,) = cohortveil.synthesize(study_of(), strong).select(metric="unfit")
     assert "useless" in unfit.details["summary"]

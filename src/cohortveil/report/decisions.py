@@ -10,6 +10,8 @@ from cohortveil.report.words.formats import count
 from cohortveil.report.words.private import synthesis_in_brief
 from cohortveil.report.words.releases import strategy_notes
 
+_HELD_FROM_THE_PUBLIC = "table", "public", "hold"
+
 
 @dataclass(frozen=True)
 class Card:
@@ -47,6 +49,8 @@ def _notes(document: Document, decision: Row) -> Iterator[str]:
     """What a reader should know beside the reasons."""
     if decision["decision"] == "hold" and not decision["facts"]["remedies"]:
         yield "No change that was tried would let it go."
+    if (decision["product"], decision["audience"], decision["decision"]) == _HELD_FROM_THE_PUBLIC:
+        yield "`synthesize` and `count` make products that may go to anyone."
     if decision["product"] == "synthetic" and document.provenance["command"] == "run":
         yield from synthesis_in_brief(document)
     if decision["product"] == "model":
