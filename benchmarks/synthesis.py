@@ -201,8 +201,9 @@ With only each column's type declared, scikit-learn models are trained on real o
 and scored on other real patients: half of diabetes130, and set B of physionet2012. Those and
 `adult` were at hand when the defaults were chosen. `randhie` was not: it is the RAND Health
 Insurance Experiment from statsmodels, split by even and odd rows, with any visit as the outcome.
+Its rows are years of the same people, which helps the real boosting model.
 
 {markdown_table(["Table", "Model", "Real", "Synthetic", "Lost", "Target", "Time"], undeclared)}
 
-A million records of the demo's shape take {million[0]:.1f} s, {million[1]:.1f} s of CPU and \\
+A million records of the demo's shape take {million[0]:.1f} s, {million[1]:.1f} s of CPU and
 {million[2]:,.0f} MB (targets 20 s and 2,000 MB)."""
