@@ -201,7 +201,7 @@ With only each column's type declared, scikit-learn models are trained on real o
 and scored on other real patients: half of diabetes130, and set B of physionet2012. Those and
 `adult` were at hand when the defaults were chosen. `randhie` was not: it is the RAND Health
 Insurance Experiment from statsmodels, split by even and odd rows, with any visit as the outcome.
-Its rows are years of the same people, which helps the real boosting model.
+Its rows are years of the same people, which may help a model of real rows.
 
 {markdown_table(["Table", "Model", "Real", "Synthetic", "Lost", "Target", "Time"], undeclared)}
 
