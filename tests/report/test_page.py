@@ -186,12 +186,18 @@ def test_every_metric_that_the_report_asks_for_is_produced(results, monkeypatch,
     more += (
         cohortveil.risk(linked | {"risk": {}}, records),
         cohortveil.train(leaking, records.with_columns(copy="readmitted"), model="plain"),
-        cohortveil.count(study | {"counts": {"noise": {"by": ["age", "readmitted"]}}}, records),
     )
+    private = {
+        "data": {"patient": "patient_id"},
+        "columns": {"age": {"role": "quasi", "type": "age"}, "diagnosis": {"role": "quasi"}},
+        "counts": {"noise": {"by": "age", "generalize": {"age": 1}, "cells_per_patient": 16}},
+    }
+    more += cohortveil.count(private, records), cohortveil.synthesize(private, records)
     everything, asked, where = [*results.values(), *more], set(), Rows.where
 
     def spy(rows, **wanted):
-        asked.add(wanted.get("metric"))
+        metric = wanted.get("metric")
+        asked.update(metric if isinstance(metric, set) else [metric])
         return where(rows, **wanted)
 
     monkeypatch.setattr(Rows, "where", spy)
