@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING, Any
 from cohortveil.errors import InputError
 
 if TYPE_CHECKING:
-    from cohortveil.api import audit, deidentify, demo, evaluate, predict, risk, run, train
+    from cohortveil.api import (
+        audit,
+        count,
+        deidentify,
+        demo,
+        evaluate,
+        predict,
+        risk,
+        run,
+        synthesize,
+        train,
+    )
     from cohortveil.data.demo import synthetic_records
     from cohortveil.draft.study_file import draft_study as init
     from cohortveil.jobs.budget import budget
@@ -17,8 +28,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "InputError", "PrivateClassifier", "PrivateRegressor", "PrivateSurvival", "Results", "audit",
-    "budget", "deidentify", "demo", "evaluate", "init", "load_model", "load_results", "load_study",
-    "predict", "risk", "run", "synthetic_records", "train",
+    "budget", "count", "deidentify", "demo", "evaluate", "init", "load_model", "load_results",
+    "load_study", "predict", "risk", "run", "synthesize", "synthetic_records", "train",
 ]  # fmt: skip
 
 # Names load on first use, which keeps `cohortveil --help` quick.

@@ -55,7 +55,7 @@ def test_training_past_the_budget_is_refused_before_it_starts(
     assert status == 3
     assert "fails the limit epsilon = 2.5" in printed
     assert not (out / "model.safetensors").exists()
-    assert [path.read_bytes() for path in out.glob("superseded-*")] == [saved]
+    assert [path.read_bytes() for path in out.glob("superseded-*.safetensors")] == [saved]
     assert total(cohortveil.load_results(out / "results.json")).details["models"] == 1
 
 

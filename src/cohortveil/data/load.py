@@ -29,10 +29,12 @@ def load_cohort(
     engine: Engine = "polars",
     *,
     private: bool = False,
+    verbatim: bool = False,
 ) -> Cohort:
     """Read the declared columns. `data`, a path or a frame, takes the place of the source's own.
 
-    For a `private` product, no decimal mark or date order is taken from the cells.
+    For a `private` product, no decimal mark or date order is taken from the cells. With
+    `verbatim`, no cell is spelled as others are, for a product that shows its categories.
     """
     outcome = _spelled_as_declared(outcome, columns)
     kept = _kept_columns(source, columns, outcome)
@@ -46,7 +48,7 @@ def load_cohort(
     authority: Authority = "study" if private else "cells"
     extract, outcome = _records(extract, source, outcome, authority)
     refuse_undeclared_units(extract, kept)
-    frame, fields = coded(extract, kept, source, authority)
+    frame, fields = coded(extract, kept, source, authority, None, verbatim)
     for name in own.keys() - kept.keys():
         fields[name] = Field(Column(role="sensitive"), pl.Series(["0", "1"]), name=name)
         frame = frame.with_columns(nw.col(LABEL).cast(nw.Int32).alias(name))

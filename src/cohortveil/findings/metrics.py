@@ -30,6 +30,17 @@ _METRICS: dict[str, dict[Format, str]] = {
             hazard_ratio_before hazard_ratio_after difference_before difference_after""",
         "signed": "standardized_difference",
     },
+    "synthesis": {
+        "count": "rows",
+        "percent": "-pair_distance -column_distance -pooled -unfit",
+        "decimal": "+model_auroc -attack_auroc",
+        "brief": "-planned_epsilon",
+    },
+    "counts": {
+        "count": "cells bound",
+        "brief": "-error",
+        "percent": "+clear_share -shortfall -unfit",
+    },
     "disclosure": {"count": "-disclosed_patients -disclosing_classes"},
     "utility": {
         "decimal": """+auroc +auprc +accuracy +f1 -brier -log_loss -ece +net_benefit

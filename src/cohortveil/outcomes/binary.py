@@ -6,10 +6,11 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import polars as pl
-from pydantic import Field
+import pydantic
 from scipy.special import expit, logit, softmax
 
 from cohortveil.arrays import BoolArray, FloatArray
+from cohortveil.data.field import Field
 from cohortveil.data.records import Labels, OutcomeCells
 from cohortveil.data.schema import Texts
 from cohortveil.data.spelling import among
@@ -55,9 +56,17 @@ class BinaryHead(Head):
         return np.asarray(expit(positions) * expit(-positions))
 
 
-class Binary(Task):
+class TwoSided(Task):
+    """An outcome whose column says whether something happened."""
+
+    positive: Annotated[Texts, pydantic.Field(min_length=1)] = ("1",)
+
+    def labels_of(self, field: Field) -> BoolArray:
+        return positives(field.values, self.positive, drops_blanks=False).to_numpy()
+
+
+class Binary(TwoSided):
     type: Literal["binary"] = "binary"
-    positive: Annotated[Texts, Field(min_length=1)] = ("1",)
     blank: Literal["drop", "negative"] | None = None  # type: ignore[assignment]
 
     def read(self, cells: OutcomeCells) -> Labels:

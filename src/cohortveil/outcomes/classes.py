@@ -6,11 +6,13 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import polars as pl
-from pydantic import Field, PrivateAttr, model_validator
+import pydantic
+from pydantic import PrivateAttr, model_validator
 from scipy.special import softmax
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.data.cohort import Cohort
+from cohortveil.data.field import Field
 from cohortveil.data.parse.values import in_natural_order
 from cohortveil.data.records import Labels, OutcomeCells
 from cohortveil.data.schema import Column, Texts
@@ -99,7 +101,7 @@ class Classes(Task):
     survey_share = 0.08
 
     type: Literal["classes"] = "classes"
-    classes: Annotated[Texts, Field(min_length=2, max_length=MOST_CLASSES)] | None = None
+    classes: Annotated[Texts, pydantic.Field(min_length=2, max_length=MOST_CLASSES)] | None = None
     _names: tuple[str, ...] = PrivateAttr(())
     _rarest: int = PrivateAttr(0)
 
@@ -111,7 +113,7 @@ class Classes(Task):
 
     @property
     def columns(self) -> Mapping[str, Column | None]:
-        return {self.column: Column(role="sensitive", missing=self.missing)}
+        return {self.column: Column(role="sensitive", missing=self.missing, values=self.classes)}
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -149,6 +151,9 @@ class Classes(Task):
         read._names = names
         read._rarest = int(np.where(sizes >= sizes.sum() / 50, sizes, np.inf).argmin())
         return Labels(read, places == read._rarest, places)
+
+    def labels_of(self, field: Field) -> BoolArray:
+        return among(field.values, [self.names[self._rarest]]).to_numpy()
 
     def places_among(self, names: Sequence[Any]) -> IntArray:
         """For each class of the cohort, its place among a model's, or -1."""

@@ -4,11 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
+import polars as pl
 from pydantic import PositiveFloat, PrivateAttr, model_validator
 from scipy.special import expit
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.data.cohort import Cohort
+from cohortveil.data.field import Field
 from cohortveil.data.records import Labels, OutcomeCells
 from cohortveil.data.schema import Column
 from cohortveil.errors import InputError
@@ -89,7 +91,11 @@ class Number(Task):
 
     @property
     def columns(self) -> Mapping[str, Column | None]:
-        return {self.column: Column(role="sensitive", type="number", missing=self.missing)}
+        return {
+            self.column: Column(
+                role="sensitive", type="number", missing=self.missing, range=self.range
+            )
+        }
 
     @property
     def sides(self) -> tuple[str, str]:
@@ -110,6 +116,10 @@ class Number(Task):
         read._quartiles = low, middle, min(high, float(known[known < known.max()].max()))
         read._deviation = _moments(known, weights)[1]
         return Labels(read, numbers > read._quartiles[2], numbers)
+
+    def labels_of(self, field: Field) -> BoolArray:
+        numbers = field.values.cast(pl.Float64, strict=False).to_numpy()
+        return np.asarray(numbers > self._quartiles[2])
 
     def head(self, truth: Truth, survey: Survey) -> tuple[Head, Start]:
         counts: Any

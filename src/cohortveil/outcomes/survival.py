@@ -13,15 +13,15 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, mode
 from cohortveil.arrays import FloatArray, IntArray
 from cohortveil.data.cohort import Cohort
 from cohortveil.data.records import Labels, OutcomeCells
-from cohortveil.data.schema import Column, Name, Texts
+from cohortveil.data.schema import Column, Name
 from cohortveil.data.spelling import header_key
 from cohortveil.errors import InputError
 from cohortveil.findings import SMALLEST_NAMED_GROUP, Measure
-from cohortveil.outcomes.binary import positives
+from cohortveil.outcomes.binary import TwoSided, positives
 from cohortveil.outcomes.head import Effect, Errors, Graph, Head, TreeTargets
 from cohortveil.outcomes.losses import HAZARD, LARGEST_LOG_HAZARD, as_targets, derivatives
 from cohortveil.outcomes.regression import Regression, poisson, shown_numbers
-from cohortveil.outcomes.task import HeldBack, Start, Survey, Task, Truth, are_probabilities
+from cohortveil.outcomes.task import HeldBack, Start, Survey, Truth, are_probabilities
 from cohortveil.stats.censoring import concordance, known_by
 from cohortveil.stats.estimate import Estimate, mean_over_runs
 from cohortveil.stats.predictions import Predictions, auroc_and_brier, calibration_measures
@@ -160,12 +160,11 @@ class SurvivalHead(Head):
         return super().calibrated(slope, intercepts, own).model_copy(update={"hazards": hazards})
 
 
-class Survival(Task):
+class Survival(TwoSided):
     skill = "c_index"
     survey_share = 0.25
 
     type: Literal["survival"] = "survival"
-    positive: Annotated[Texts, Field(min_length=1)] = ("1",)
     time: Name
     horizons: Times
     edges: Times | None = None

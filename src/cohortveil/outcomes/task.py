@@ -12,6 +12,7 @@ import numpy as np
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.data.cohort import VALUE, Cohort
+from cohortveil.data.field import Field
 from cohortveil.data.records import OutcomeReader
 from cohortveil.findings import Measure
 from cohortveil.outcomes.regression import Regression
@@ -126,14 +127,13 @@ class Task(OutcomeReader):
         return "negative", "positive"
 
     @property
-    def is_two_sided(self) -> bool:
-        """Whether its column says no more than the label."""
-        return self.columns[self.column] is None
-
-    @property
     def needs_threshold(self) -> bool:
         """Whether `head` names values that were not declared."""
         return False
+
+    @abstractmethod
+    def labels_of(self, field: Field) -> BoolArray:
+        """The label of each value of the outcome's column, in any table."""
 
     @abstractmethod
     def head(self, truth: Truth, survey: Survey) -> tuple[Any, Start]:

@@ -66,7 +66,7 @@ def _title(row: Card) -> str:
 
 def _number(card: Card, column: str, number: float) -> str:
     if any((it["column"], it["type"]) == (column, "date") for it in card["needs"]):
-        return str(datetime.date(1970, 1, 1) + datetime.timedelta(number))
+        return str(datetime.date(1970, 1, 1) + datetime.timedelta(min(max(number, -7e5), 29e5)))
     return f"{number:,g}"
 
 

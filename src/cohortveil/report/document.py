@@ -87,7 +87,12 @@ class Document:
         attacked = self.verdicts.where(analysis="membership") or self.measures.where(
             metric="constant", group="all"
         )
-        return [(row["strategy"], row["model"]) for row in attacked]
+        return [(row["strategy"], row["model"]) for row in attacked if not self.is_private]
+
+    @property
+    def is_private(self) -> bool:
+        """Whether it is about a synthetic table or about counts, and nothing else."""
+        return self.provenance["command"] in ("synthesize", "count")
 
     @property
     def candidates(self) -> list[Subject]:

@@ -9,6 +9,7 @@ from cohortveil.data.field import Field
 from cohortveil.data.parse.values import Conventions, canonical
 from cohortveil.data.recognize.topics import WORDS, topics
 from cohortveil.data.spelling import among
+from cohortveil.outcomes.binary import TwoSided
 
 _NO, _GOOD, _BAD = (WORDS["cells"][key] for key in ("no", "good_news", "bad_news"))
 
@@ -33,10 +34,12 @@ def usually_harmless(
 
 
 def _yes_is_bad(cohort: Cohort, name: str, values: pl.Series) -> bool:
+    task, words = cohort.task, values
     is_label = name == cohort.outcome and values.drop_nulls().to_list() == ["0", "1"]
-    words = pl.Series(getattr(cohort.task, "positive", ()), dtype=pl.String) if is_label else values
-    if is_label and among(words, (*_NO, *_GOOD, "0")).any():
-        return False
+    if is_label and isinstance(task, TwoSided):
+        words = pl.Series(task.positive)
+        if among(words, (*_NO, *_GOOD, "0")).any():
+            return False
     return "adverse" in topics(name) or bool(among(words, _BAD).any())
 
 

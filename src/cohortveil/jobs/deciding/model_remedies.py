@@ -6,8 +6,9 @@ from functools import cache
 from typing import Any
 
 from cohortveil.arrays import BoolArray
-from cohortveil.attacks.attribute.measure import GAIN_MARGIN, measure_attribute
+from cohortveil.attacks.attribute.measure import measure_attribute
 from cohortveil.attacks.attribute.probe import probe_attribute
+from cohortveil.attacks.settings import GAIN_MARGIN
 from cohortveil.attacks.target import Scored, Target
 from cohortveil.data.cohort import Cohort
 from cohortveil.errors import InputError
