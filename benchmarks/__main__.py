@@ -16,6 +16,7 @@ SECTIONS = (
     "deidentification",
     "extracts",
     "training",
+    "outcomes",
     "auditing",
     "synthesis",
 )

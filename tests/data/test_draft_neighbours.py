@@ -146,7 +146,7 @@ def test_neighbours_give_the_same_metadata_apart_from_noisy_values(tmp_path):
         with safetensors.safe_open(tmp_path / "out/model.safetensors", "numpy") as file:
             stored = json.loads(file.metadata()["cohortveil"])
         parts = [(it["kind"], it["column"], it.get("grouping")) for it in stored["layout"]["parts"]]
-        noisy = ("layout", "calibration", "tuning", "guarantee")
+        noisy = ("layout", "head", "importance", "tuning", "guarantee")
         return draft, parts, {key: it for key, it in stored.items() if key not in noisy}
 
     odd = READABLE[0] | {"gravity": "1,5", "billing_date": "13/01/2021"}

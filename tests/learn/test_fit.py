@@ -242,14 +242,14 @@ def test_no_records(cohort):
 
 def test_phases_take_the_steps_that_were_paid_for_and_no_more(monkeypatch):
     random, descents, descend = np.random.default_rng(0), [], TrainingPlan.descend
-    X = random.normal(size=(1500, 30))
+    X = random.uniform(64, 128, (1500, 30))
 
     def spy(plan, learner, tuning, randomness):
         descents.append((plan.steps, plan.noise, tuning.clip))
         descend(plan, learner, tuning, randomness)
 
     monkeypatch.setattr(TrainingPlan, "descend", spy)
-    model = cohortveil.PrivateClassifier(settings={"calibrate": False}).fit(X, X[:, 0] > 0)
+    model = cohortveil.PrivateClassifier(settings={"calibrate": False}).fit(X, X[:, 0] > 96)
     paid = model.guarantee_.mechanism("dp-sgd")
     assert len(descents) > 2
     assert sum(steps for steps, _, _ in descents) == paid.steps

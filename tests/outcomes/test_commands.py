@@ -160,3 +160,19 @@ def test_an_evaluation_finds_risks_that_are_too_low_elsewhere(table):
 def test_what_can_not_be_learned_gets_a_clear_message(table, kind, changes, outcome, message):
     with pytest.raises(cohortveil.InputError, match=message):
         cohortveil.train(study(kind, outcome), table.with_columns(**changes))
+
+
+@pytest.mark.parametrize("kind", ["classes", "number", "survival"])
+def test_a_synthetic_table_keeps_the_outcome_and_its_ties(kind):
+    table, settings = stays(12_000), study(kind)
+    results = cohortveil.synthesize(settings, table)
+    assert results.select(metric="model_auroc", method="synthetic")[0].value > 0.66
+    assert results.select(metric="compared_terms")[0].value >= 4
+    model = cohortveil.train(settings | {"data": {}}, results.table, model="plain", workers=1).model
+    found = cohortveil.evaluate(settings, table, model=model)
+    name, least = {
+        "classes": ("auroc", 0.62),
+        "number": ("r2", 0.17),
+        "survival": ("c_index", 0.66),
+    }[kind]
+    assert found.select(metric=name, method=None)[0].value > least

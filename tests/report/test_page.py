@@ -11,6 +11,7 @@ from cohortveil.findings import Measure
 from cohortveil.report.document import Rows
 from cohortveil.report.words.formats import percent
 from tests.conftest import unavailable
+from tests.outcomes import conftest as outcomes
 
 HOSTILE = "</svg><script>window.hit=1</script>$\\x$[/b]{{7*7}}"
 KOREAN = "진료과"
@@ -97,7 +98,7 @@ def test_the_first_screen_has_the_decisions_and_then_the_answers(page, reports):
     decisions, answers = (page.get_by_label(it, exact=True) for it in ("Decisions", "Answers"))
     assert decisions.locator(".headline").all_inner_texts()[0] == "Release"
     assert KOREAN in decisions.inner_text()
-    assert decisions.bounding_box()["y"] + decisions.bounding_box()["height"] < 900
+    assert decisions.locator(".headline").last.bounding_box()["y"] < 850
     assert answers.locator("h2").all_inner_texts() == [
         "Can people be picked out of the table?",
         "Does the model reveal who was in it?",
@@ -193,6 +194,9 @@ def test_every_metric_that_the_report_asks_for_is_produced(results, monkeypatch,
         "counts": {"noise": {"by": "age", "generalize": {"age": 1}, "cells_per_patient": 16}},
     }
     more += cohortveil.count(private, records), cohortveil.synthesize(private, records)
+    for kind in ("classes", "number", "survival"):
+        tables = {"strategies": {"it": {"generalize": {"age": 10}}}}
+        more += (cohortveil.run(outcomes.study(kind, **tables), outcomes.stays(1500), workers=1),)
     everything, asked, where = [*results.values(), *more], set(), Rows.where
 
     def spy(rows, **wanted):

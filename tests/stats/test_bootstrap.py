@@ -130,3 +130,8 @@ def test_an_undefined_statistic_is_an_empty_measure_and_leaves_the_mean_alone():
         assert (row.value, row.low, row.high) == (None, None, None)
     ties = auroc(resampler, patients, patients < 5, np.ones(12))
     assert mean_over_runs([one_class, ties]).value == 0.5
+
+
+def test_more_resamples_stay_on_the_tape():
+    resampler = Resampler.draw(2**18, 10, 0).with_resamples(500)
+    assert resampler.starts.max() + 500 <= len(resampler.tape)

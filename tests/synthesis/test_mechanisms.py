@@ -30,7 +30,7 @@ def test_a_plan_spends_its_epsilon_with_selection_included(product, study_of, re
     study, cohort = read(study_of(counts=tables), records)
     guarantee = plan_counts(cohort, study.counts, seed=0).guarantee
     if product == "synthesis":
-        guarantee = plan_synthesis(cohort, study.outcome, study.synthesis, seed=0).guarantee
+        guarantee = plan_synthesis(cohort, study.synthesis, seed=0).guarantee
     oracle = dp_accounting.pld.PLDAccountant(value_discretization_interval=1e-4)
     for mechanism in guarantee.mechanisms:
         oracle.compose(dp_accounting.GaussianDpEvent(mechanism.noise))

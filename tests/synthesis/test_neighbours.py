@@ -63,7 +63,7 @@ def transcript(make, answers=None):
 
 
 def synthesis(study, cohort):
-    plan = plan_synthesis(cohort, study.outcome, study.synthesis, study.study.unit, seed=0)
+    plan = plan_synthesis(cohort, study.synthesis, study.study.unit, seed=0)
     return plan.guarantee, [plan.synthesize(2_000).labels()]
 
 
@@ -139,7 +139,7 @@ def test_a_plan_is_spent_only_once(plan, study_of, read, records):
     study, cohort = read(study_of(counts=COUNTS), records.head(2_000))
     spend = plan_counts(cohort, study.counts).count
     if plan == "synthesis":
-        spend = plan_synthesis(cohort, study.outcome, study.synthesis).synthesize
+        spend = plan_synthesis(cohort, study.synthesis).synthesize
     spend()
     with pytest.raises(RuntimeError, match="already spent"):
         spend()

@@ -22,7 +22,7 @@ from cohortveil.synthesis.table.plan import plan_synthesis
 def synthesized(read):
     def rows(settings, table, seed=0):
         study, cohort = read(settings, table)
-        return plan_synthesis(cohort, study.outcome, study.synthesis, seed=seed).synthesize()
+        return plan_synthesis(cohort, study.synthesis, seed=seed).synthesize()
 
     return rows
 

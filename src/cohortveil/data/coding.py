@@ -122,7 +122,7 @@ def cell_numbers(
     extract: Extract, name: str, column: Column, source: Source, authority: Authority
 ) -> tuple[pl.DataFrame, pl.Series]:
     """A column's distinct cells with their `records`, and the number that each holds."""
-    reading = _Reading(extract, {name: column}, source, authority)
+    reading = _Reading(extract, {name: column}, source, authority, verbatim=False)
     cells = reading.distinct[name]
     numbers = magnitudes(reading.labelled(name, cells, reading.as_read(name)).labels, "number")
     assert numbers is not None

@@ -71,5 +71,7 @@ def measured_release(job: JobInput, name: str) -> tuple[Release, Findings]:
     with job.meter.stage("fidelity"):
         described = {it.group for it in findings.measures if it.method == "suppression"}
         pairing = Pairing(release.cohort, KEPT, described, release.strategy.keep_back)
-        fidelity = measure_fidelity(release.before, release.released, unit, pairing)
-    return release, Findings.merged([findings, fidelity]).about(name)
+        if release.cohort.fields:
+            fidelity = measure_fidelity(release.before, release.released, unit, pairing)
+            findings = Findings.merged([findings, fidelity])
+    return release, findings.about(name)

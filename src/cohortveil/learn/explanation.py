@@ -13,7 +13,9 @@ from cohortveil.learn.features.design import Design
 from cohortveil.learn.features.layout import MatrixLayout, QuantileTransform, Vocabulary
 from cohortveil.learn.model import Model
 
-_RECORDS, _POINTS = 2_000, 7
+_RECORDS = 2_000
+_SCORES = np.linspace(-1.65, 1.65, 7)
+"""A number's curve runs from about its 5th percentile to its 95th."""
 
 
 def explained(model: Model, training: Cohort) -> Model:
@@ -43,9 +45,7 @@ def _made_up(layout: MatrixLayout, random: np.random.Generator) -> tuple[FloatAr
     blocks: list[FloatArray] = [np.empty((_RECORDS, 0))]
     columns: list[str] = []
     for transform in layout.transforms:
-        # The first feature is half the normal score of the number's rank.
-        scores = transform.heights[0] if len(transform.knots) > 1 else [0]
-        numbers = np.interp(random.normal(0, 0.5, _RECORDS), scores, transform.knots)
+        numbers = _at_scores(transform, random.normal(size=_RECORDS))
         numbers[random.random(_RECORDS) < _blank_share(transform)] = np.nan
         blocks.append(transform.features(numbers))
         columns += [transform.column] * len(transform.blank)
@@ -98,18 +98,20 @@ def _changes(
         for key, height, share, own in zip(part.keys, part.heights, shares, weights, strict=True):
             yield key, {"grouping": part.grouping, "share": share}, height * own
         return
-    middle = part.knots[int(np.abs(part.heights[0]).argmin())] if part.heights else 0.0
-    # The outer knots are one patient's values, or else a guess at the tails.
-    inner = part.knots[1:-1] if len(part.knots) > 3 else part.knots
-    spaced = np.linspace(0, len(inner) - 1, min(_POINTS, len(inner))).round().astype(int)
-    points = sorted({_rounded(it, part.knots) for it in (middle, *np.take(inner, spaced))})
-    middle = _rounded(middle, part.knots)
+    found = _at_scores(part, _SCORES)
+    typical = [_rounded(it, np.ptp(found)) for it in found]
+    points, middle = sorted(set(typical)), typical[len(typical) // 2]
     numbers = [*(points if len(points) > 1 else ()), *([np.nan] if _blank_share(part) else ())]
     changes = (part.features(np.array(numbers)) - part.features(np.array([middle]))) @ weights
     for number, change in zip(numbers, changes, strict=True):
         yield None if np.isnan(number) else number, {"reference": middle}, change
 
 
-def _rounded(number: float, knots: tuple[float, ...]) -> float:
-    """To a fiftieth of the range or so."""
-    return float(round(number, int(-np.floor(np.log10((np.ptp(knots) or 1) / 20)))))
+def _at_scores(transform: QuantileTransform, scores: FloatArray) -> FloatArray:
+    """The numbers at these normal scores, of which the first feature is half."""
+    known = transform.heights[0] if len(transform.knots) > 1 else [0]
+    return np.asarray(np.interp(scores / 2, known, transform.knots))
+
+
+def _rounded(number: float, span: float) -> float:
+    return float(round(number, int(-np.floor(np.log10((span or 1) / 10)))))

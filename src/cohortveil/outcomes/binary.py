@@ -67,7 +67,7 @@ class TwoSided(Task):
 
 class Binary(TwoSided):
     type: Literal["binary"] = "binary"
-    blank: Literal["drop", "negative"] | None = None  # type: ignore[assignment]
+    blanks_may_be_negative = True
 
     def read(self, cells: OutcomeCells) -> Labels:
         advice = ', or to "negative"'

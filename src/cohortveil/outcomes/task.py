@@ -6,9 +6,10 @@ A model's `answers` have a row for each record. They are flat where there is one
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
+from pydantic import model_validator
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.data.cohort import VALUE, Cohort
@@ -115,11 +116,17 @@ class Task(OutcomeReader):
     skill: ClassVar[str] = "auroc"
     """The metric by which models are compared."""
     score_range: ClassVar[tuple[float, float, str]] = (0, 1, "a probability from 0 to 1")
+    blanks_may_be_negative: ClassVar[bool] = False
     survey_share: ClassVar[float] = 0.0
     """The part of an encoding's budget that it needs beyond a count of two sides."""
 
     type: str
-    blank: Literal["drop"] | None = None
+
+    @model_validator(mode="after")
+    def _check_blank(self) -> Self:
+        if self.blank == "negative" and not self.blanks_may_be_negative:
+            raise ValueError('blank = "negative" is for a binary outcome. Use "drop"')
+        return self
 
     @property
     def sides(self) -> tuple[str, str]:

@@ -71,7 +71,9 @@ def _calibration(document: Document) -> Iterator[Answer]:
             sentence = "on average it predicts {}, and {} was seen".format(*figures)
             if slope := found.get("calibration_slope"):
                 sentence += f"; the slope is {slope['value']:.2f}, where 1 is right"
-            sentences.append(f"For {of}, {sentence}." if of else f"{sentence.capitalize()}.")
+            sentences.append(
+                f"For {seen['method']} {of}, {sentence}." if of else f"{sentence.capitalize()}."
+            )
         for metric, right in (("calibration_intercept", 0), ("calibration_slope", 1)):
             if (row := found.get(metric)) and None not in (row["low"], row["high"]):
                 is_off |= not row["low"] <= right <= row["high"]

@@ -37,6 +37,8 @@ def needs_table(card: Card) -> Table:
         yield from (text.format(need[key]) for key, text in _CODINGS.items() if need.get(key))
         if need.get("values"):
             yield f"It knows {listed(need['values'], 30)}, and takes all other values alike."
+        if card["importance"].get(need["column"]) == 0:
+            yield "It has no effect on the answer, and may be left empty."
         if need.get("missing"):
             yield f"Missing: {listed(need['missing'])}."
 
@@ -136,9 +138,9 @@ def guarantee_sentences(card: Card) -> list[str]:
         ]
     whose = "all of one patient's records" if guarantee["unit"] == "patient" else "any one record"
     return [
-        f"The model was trained with noise, so that it would be nearly the same without {whose}.",
-        f"Someone who holds it, and already knows {whose}, can hardly tell whether they were used: "
-        f"a test that wrongly names 1 in 100 of those who were left out finds at most "
+        f"The model was trained with noise, which limits how much it can depend on {whose}.",
+        f"Suppose that someone holds it, knows {whose}, and tests whether they were used. A test "
+        f"that wrongly names 1 in 100 of those who were left out finds at most "
         f"{100 * guarantee['tpr']:.1f} in 100 of those who were used.",
         f"In figures, epsilon is {brief(guarantee['epsilon'])} and delta is "
         f"{brief(guarantee['delta'])} for each {guarantee['unit']}. That covers this page too.",

@@ -69,7 +69,7 @@ def render_card(document: Document) -> str:
     """The page that travels with a model. It reads nothing of the results but the model's card."""
     provenance, card = document.provenance, document.provenance["card"]
     return (
-        _templates()
+        templates()
         .get_template("card.html")
         .render(
             title="About this model",

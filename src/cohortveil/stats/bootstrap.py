@@ -37,6 +37,11 @@ class Resampler:
         """For values alone, with no intervals."""
         return replace(self, resamples=0)
 
+    def with_resamples(self, resamples: int) -> "Resampler":
+        """The kernels don't test their indices, so more resamples need a longer tape."""
+        length = len(self.tape) + max(resamples - self.resamples, 0)
+        return replace(self, tape=np.resize(self.tape, length), resamples=resamples)
+
     def among(self, patients: IntArray) -> tuple["Resampler", IntArray]:
         """The same weights for these patients alone, and their new numbers: for small groups."""
         present, renumbered = np.unique(patients, return_inverse=True)

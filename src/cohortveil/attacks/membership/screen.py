@@ -1,7 +1,7 @@
 """The per-diagnosis screen: a shortlist, confirmed as in Benjamini and Hochberg (1995)."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
@@ -41,7 +41,7 @@ def screen_labels(
     settings: AttackSettings,
 ) -> Iterator[Measure]:
     """Screen each of `columns`, from every run's members, scores and flags for each patient."""
-    resampler = replace(resampler, resamples=settings.screen_resamples)
+    resampler = resampler.with_resamples(settings.screen_resamples)
     inside, flagged = np.array(members), np.array(flags)
     by_column: dict[str, list[Label]] = {}
     for group, patients in zip(population.groups, population.group_patients, strict=True):

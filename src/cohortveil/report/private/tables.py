@@ -58,8 +58,8 @@ def _likeness(rows: Rows) -> Iterator[Table]:
     yield pivot(
         "Models and attacks",
         "The model is a logistic regression of the outcome, scored on real records. For an "
-        "outcome that is not binary, it predicts a rare class, a high value or the event. The attack "
-        "tells members from others, and should expose the copy alone.",
+        "outcome that is not binary, it predicts a rare class, a high value or the event. The "
+        "attack tells members from others, and should expose the copy alone.",
         rows.where(metric={"model_auroc", "attack_auroc"}),
         ("From", lambda row: "Synthetic rows" if row["method"] == "synthetic" else "Real rows"),
         {"Model's AUROC": figure("model_auroc"), "Attack's AUROC": figure("attack_auroc")},

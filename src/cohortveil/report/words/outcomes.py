@@ -16,7 +16,7 @@ _PREDICTIONS = {
     "binary": "The risk that '{column}' is {positive}.",
     "classes": "The probability of each class of '{column}'.",
     "number": "The expected value of '{column}'.",
-    "survival": "The risk that '{column}' becomes {positive} by the time that '{time}' reaches "
+    "survival": "The risk that '{column}' is {positive} by a certain time, for '{time}' = "
     "{horizons}.",
 }
 _SKILLS = {

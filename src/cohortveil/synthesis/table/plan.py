@@ -57,7 +57,7 @@ class SynthesisPlan:
             for name, it in cohort.fields.items()
         }
         return drawn_table(
-            measured, fields, cohort.task and task_of(cohort), rows, most_rows, random
+            measured, fields, task_of(cohort) if cohort.task else None, rows, most_rows, random
         )
 
 
