@@ -99,7 +99,7 @@ def _changes(
             yield key, {"grouping": part.grouping, "share": share}, height * own
         return
     found = _at_scores(part, _SCORES)
-    typical = [_rounded(it, np.ptp(found)) for it in found]
+    typical = [_rounded(it, float(np.ptp(found))) for it in found]
     points, middle = sorted(set(typical)), typical[len(typical) // 2]
     numbers = [*(points if len(points) > 1 else ()), *([np.nan] if _blank_share(part) else ())]
     changes = (part.features(np.array(numbers)) - part.features(np.array([middle]))) @ weights
