@@ -12,6 +12,10 @@ def kernel(**options: Any) -> Callable[[Function], Function]:
     """`numba.njit`, cached on disk and without the GIL, that keeps the function's type."""
 
     def compile_lazily(function: Function) -> Function:
-        return cast(Function, numba.njit(cache=True, nogil=True, **options)(function))
+        try:
+            compiled = numba.njit(cache=True, nogil=True, **options)(function)
+        except RuntimeError:  # nowhere to write, as in a locked-down container
+            compiled = numba.njit(nogil=True, **options)(function)
+        return cast(Function, compiled)
 
     return compile_lazily

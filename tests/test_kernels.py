@@ -1,0 +1,13 @@
+from numba.core import caching
+
+from cohortveil.kernels import kernel
+
+
+def test_a_kernel_runs_where_no_cache_can_be_written(monkeypatch):
+    monkeypatch.setattr(caching.CacheImpl, "_locator_classes", [])
+
+    @kernel()
+    def double(number):
+        return 2 * number
+
+    assert double(21) == 42
