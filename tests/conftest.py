@@ -21,6 +21,16 @@ def unavailable(reason):
     (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """The same goes for a library that is missing."""
+    report = yield
+    is_missing = report.skipped and "could not import" in str(report.longrepr)
+    if is_missing and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+    return report
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of public data and reference values that lies beside the checkout."""
