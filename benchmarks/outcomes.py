@@ -83,8 +83,8 @@ def _diabetes():
     return (
         "On diabetes130: readmission within 30 days, its three classes, and the length of stay. "
         "The gain is a plain linear model's over a constant, in log loss or squared error, with "
-        f"half of the patients held back and as a mean of {SPLITS} splits. The target is 85%. `train` "
-        "is timed through the API, as the best of 2, and its survival outcome is made up for that."
+        f"half of the patients held back and as a mean of {SPLITS} splits. The target is 85%. "
+        "`train` is timed through the API, as the best of 2, with a made-up survival outcome."
         f"\n\n{markdown_table(['Outcome', 'Gain kept at epsilon 1', '`train`'], rows)}"
     )
 
