@@ -84,7 +84,7 @@ def _held_back(
     parts = [
         HeldBack(resampler, patients[own], truth[own], answers[rows][own].astype(float))
         for scored, answers in runs
-        if (own := scored[rows]).any()
+        if len(own := np.flatnonzero(scored[rows]))
     ]
     return parts if parts and _patients(parts) >= SMALLEST_NAMED_GROUP else []
 

@@ -90,6 +90,12 @@ def _last_begun(ranges: list[str], category: str) -> str:
     return ranges[max(begun - 1, 0)]
 
 
+@cache
+def _chapter(category: str, version: str) -> str:
+    return _last_begun(_ranges(version)[1], category)
+
+
+@cache
 def _block(category: str, version: str) -> str:
     """A number that ICD-9 does not use is a block of its own."""
     block = _last_begun(_ranges(version)[0], category)
@@ -107,4 +113,4 @@ def blocks(categories: pl.Series, version: str) -> pl.Series:
 
 
 def chapters(categories: pl.Series, version: str) -> pl.Series:
-    return _each(categories, lambda category: _last_begun(_ranges(version)[1], category))
+    return _each(categories, lambda category: _chapter(category, version))
