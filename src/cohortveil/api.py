@@ -227,11 +227,12 @@ def evaluate(
     `force` and `module` are as in `predict`.
     """
     from cohortveil.jobs.evaluate import evaluate_model
-    from cohortveil.learn.export.model_file import load_model
+    from cohortveil.learn.export.model_file import load_model, own_model
 
     files = []
     if isinstance(model, str | PathLike):
-        files, model = [Path(model)], load_model(Path(model), module)
+        files = [path := Path(model)]
+        model = own_model(path, module) or load_model(path, module)
     names = [by] if isinstance(by, str) else by or []
     work, pool = (
         partial(evaluate_model, model=model, by=names, force=force),

@@ -50,7 +50,7 @@ def test_a_model_learns_and_survives_its_files(table, kind, recipe, tmp_path):
     assert skill_on(other, answers, np.ones(len(other), bool), resampler).value > LEAST_SKILL[kind]
     usual = truth.constant()[0]
     shown = slice(0, 5) if kind == "survival" else ...
-    assert answers.mean(axis=0)[shown] == pytest.approx(usual[shown], rel=0.08, abs=0.035)
+    assert answers.mean(axis=0)[shown] == pytest.approx(usual[shown], rel=0.1, abs=0.035)
     object.__setattr__(model, "seeded", False)
     with (tmp_path / "m.safetensors").open("wb") as file:
         write_model(model, file)

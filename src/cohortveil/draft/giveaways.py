@@ -23,7 +23,7 @@ def giveaways(
     columns: Iterable[tuple[Profile, ColumnType, pl.Series]], labels: pl.Series, outcome: str
 ) -> dict[str, str]:
     """Why some columns should be no model's input, to judge by a record or two of each patient."""
-    found, groups, areas = {}, {}, {}
+    found, groups, areas, sizes = {}, {}, {}, {}
     halves = pl.int_range(len(labels), eager=True).hash().to_numpy() % 2
     slots = 2 * halves.astype(np.int64) + labels.to_numpy()
     is_enough = min(labels.sum(), (~labels).sum()) >= _FEWEST_IN_A_CLASS
@@ -33,7 +33,10 @@ def giveaways(
         if is_death and profile.about & {"death", "end of stay"}:
             found[name] = "by its name it is known only afterwards, so it may give the outcome away"
         elif is_enough:
-            counts = _counts(codes := _groups(profile, kind, cells), slots)
+            if kind in ("number", "age", "date") and profile.distinct > _BINS:
+                cells = profile.of_keys(cells, magnitudes(profile.labels(kind), kind))
+                sizes[name], cells = cells, _binned(cells)
+            counts = _counts(codes := _numbered(cells), slots)
             areas[name] = _auroc(counts, _rates(counts, float(labels.to_numpy().mean())))
             if areas[name] >= _SUSPECT_ALONE or _has_sure_groups(counts.sum(axis=1)):
                 found[name] = (
@@ -41,18 +44,37 @@ def giveaways(
                 )
             else:
                 groups[name] = codes
-    for pair in _pairs(groups, areas, slots):
+    spans = _spans({name: it for name, it in sizes.items() if name in groups}, slots)
+    for pair in (*_pairs(groups, areas, slots), *spans):
         for name, other in (pair, pair[::-1]):
             found.setdefault(name, f"it gives the outcome away together with {toml_key(other)}")
     return found
 
 
-def _groups(profile: Profile, kind: ColumnType, cells: pl.Series) -> IntArray:
-    """Each record's value or range of values, numbered from 1, and 0 for a blank."""
-    if kind in ("number", "age", "date") and profile.distinct > _BINS:
-        ranks = profile.of_keys(cells, magnitudes(profile.labels(kind), kind)).rank("min")
-        cells = ranks.cast(pl.Int64) * _BINS // max(ranks.count(), 1)
+def _binned(sizes: pl.Series) -> pl.Series:
+    ranks = sizes.fill_nan(None).rank("min")
+    return ranks.cast(pl.Int64) * _BINS // max(ranks.count(), 1)
+
+
+def _numbered(cells: pl.Series) -> IntArray:
+    """From 1, and 0 for a blank."""
     return cells.rank("dense").fill_null(0).to_numpy().astype(np.int64)
+
+
+def _spans(sizes: Mapping[str, pl.Series], slots: IntArray) -> Iterator[tuple[str, str]]:
+    """Two columns that nearly agree may hold the outcome in their difference, as two dates do."""
+    if len(sizes) < 2:
+        return
+    sample = (
+        pl.DataFrame(dict(sizes)).head(_ROWS_FOR_PAIRS).fill_nan(None).fill_null(strategy="mean")
+    )
+    with np.errstate(all="ignore"):
+        alike, names = np.triu(np.corrcoef(sample.to_numpy().T) > 0.9, 1), list(sizes)
+    for first, second in np.argwhere(alike)[: _STRONGEST**2]:
+        pair = names[first], names[second]
+        counts = _counts(_numbered(_binned(sizes[pair[0]] - sizes[pair[1]])), slots)
+        if _auroc(counts, _rates(counts, float((slots % 2).mean()))) >= _SUSPECT_TOGETHER:
+            yield pair
 
 
 def _counts(codes: IntArray, slots: IntArray, groups: int = 0) -> IntArray:

@@ -10,7 +10,7 @@ from typing import Any
 import narwhals as nw
 import polars as pl
 
-from cohortveil.data.cohort import LABEL
+from cohortveil.data.cohort import LABEL, VALUE
 from cohortveil.data.engine import fetched
 from cohortveil.data.parse import dates
 from cohortveil.data.read.extract import Extract, as_path, open_extract
@@ -90,9 +90,8 @@ def draft_study(
         followed = profiles[time] if time else None
         chosen = drafted_outcome(whole.profiles[outcome], profiles[outcome], positive, followed)
         reading = source_of(missing=SURE_MARKERS, decimal=conventions.get("decimal"))
-        proposals = _without_giveaways(
-            proposals, table, _labels(extract, reading, chosen)[table.rows], outcome
-        )
+        for labels in _labels(extract, reading, chosen):
+            proposals = _without_giveaways(proposals, table, labels[table.rows], outcome)
     days = {
         name: _days(profiles[name], table)
         for name, one in proposals.items()
@@ -174,14 +173,14 @@ def _spelled(name: str, extract: Extract, columns: Sequence[str]) -> str:
     raise not_values(name, extract.origins[LINE].table)
 
 
-def _labels(extract: Extract, source: Source, outcome: Task) -> pl.Series:
-    """For each row of the extract, or null where it has no outcome."""
+def _labels(extract: Extract, source: Source, outcome: Task) -> pl.DataFrame:
+    """Each row's label, and whether its time or number is in the upper half."""
     cells = fetched(extract.frame).with_row_index("__row")
     labelled, _ = with_labels(replace(extract, frame=nw.from_native(cells)), source, outcome)
     found = fetched(labelled.frame)
-    return pl.repeat(None, cells.height, dtype=pl.Boolean, eager=True).scatter(
-        found["__row"], found[LABEL]
-    )
+    halves = [pl.col(VALUE) > pl.col(VALUE).median()] if VALUE in found else []
+    found = found.select("__row", LABEL, *halves)
+    return cells[["__row"]].join(found, "__row", "left", maintain_order="left").drop("__row")
 
 
 def _without_giveaways(

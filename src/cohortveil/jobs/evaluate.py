@@ -34,6 +34,7 @@ def evaluate_model(job: JobInput, model: Model, by: Sequence[str], force: bool) 
         raise InputError("An evaluation needs an [outcome] table in the study file.")
     truth, groups = Truth.of(cohort), [it for name in by for it in _groups(job, name)]
     require_same_outcome(model, truth.task)
+    truth = replace(truth, task=truth.task.widened(model.head.support))
     with job.meter.stage("scoring"):
         cells = read_cells(study.data, source_columns(model.columns), job.data, study.outcome)
         # These records' own markers of a missing value count beside the model's.

@@ -13,7 +13,7 @@ from cohortveil.learn.features.design import Design
 from cohortveil.learn.features.layout import MatrixLayout, QuantileTransform, Vocabulary
 from cohortveil.learn.model import Model
 
-_RECORDS = 2_000
+_RECORDS, _NEARLY_ALL = 2_000, 0.9
 _SCORES = np.linspace(-1.65, 1.65, 7)
 """A number's curve runs from about its 5th percentile to its 95th."""
 
@@ -66,7 +66,8 @@ def _blank_share(transform: QuantileTransform) -> float:
 def effects(model: Model) -> list[dict[str, Any]]:
     """For a linear model: what each value does to the answer, with all else equal.
 
-    A number is set against its middle value, and a category against the values that aren't listed.
+    A number is set against its middle value, and a category against the values that aren't listed,
+    or else against the commonest.
     """
     layers: Any = getattr(model.scorer, "layers", ())
     if len(layers) != 1:
@@ -94,9 +95,19 @@ def _changes(
     part: QuantileTransform | Vocabulary, weights: FloatArray
 ) -> Iterator[tuple[Any, dict[str, Any], FloatArray]]:
     if isinstance(part, Vocabulary):
-        shares = part.shares or [None] * len(part.keys)
-        for key, height, share, own in zip(part.keys, part.heights, shares, weights, strict=True):
-            yield key, {"grouping": part.grouping, "share": share}, height * own
+        changes, shares = (
+            weights * np.array(part.heights)[:, None],
+            part.shares or [0] * len(weights),
+        )
+        about: dict[str, Any] = {"grouping": part.grouping, "against": None}
+        if sum(shares) > _NEARLY_ALL:  # so hardly anyone has another value
+            commonest = int(np.argmax(shares))
+            changes, about["against"] = (
+                changes - changes[commonest],
+                part.keys[commonest] or "missing",
+            )
+        for key, share, change in zip(part.keys, shares, changes, strict=True):
+            yield key, about | {"share": share}, change
         return
     found = _at_scores(part, _SCORES)
     typical = [_rounded(it, float(np.ptp(found))) for it in found]

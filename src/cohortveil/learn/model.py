@@ -18,7 +18,7 @@ from cohortveil.learn.features.pooling import declared_keys
 from cohortveil.learn.recipe import Recipe
 from cohortveil.learn.sgd.optimizer import Tuning
 from cohortveil.outcomes.head import Head
-from cohortveil.outcomes.task import Task, task_of
+from cohortveil.outcomes.task import Task, Truth, task_of
 from cohortveil.privacy.guarantee import Guarantee
 from cohortveil.settings import Settings, Unit
 
@@ -98,6 +98,8 @@ class Model:
         cells = {name: members.codes(name)[orders(place)] for place, name in enumerate(self.inputs)}
         members = self._at_levels(members.with_codes(cells))
         self.scorer.inspect(self.layout, members, search)
+        if members.task and not self.recipe.private:
+            search.names(members.task.column, self.head.strata(Truth.of(members)))
         for vocabulary in self.layout.vocabularies:
             field, declared = members.fields[vocabulary.column], self.columns[vocabulary.column]
             listed = declared_keys(replace(field, column=declared))

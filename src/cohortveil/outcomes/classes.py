@@ -31,6 +31,7 @@ from cohortveil.stats.predictions import Predictions, auroc_and_brier, calibrati
 MOST_CLASSES = 30
 OTHER = "(other)"
 """A model's class for all those that too few patients have for it to name them."""
+_CURVATURE = 0.2
 
 
 def _keys(names: Sequence[Any]) -> list[str]:
@@ -39,6 +40,7 @@ def _keys(names: Sequence[Any]) -> list[str]:
 
 class ClassesHead(Head):
     loss = SOFTMAX
+    is_always_calibrated = True
     type: Literal["classes"] = "classes"
     classes: tuple[str, ...]
 
@@ -55,6 +57,9 @@ class ClassesHead(Head):
     def _places(self, truth: Truth) -> IntArray:
         assert isinstance(truth.task, Classes)
         return truth.task.places_among(self.classes)[truth.values.astype(np.intp)]
+
+    def strata(self, truth: Truth) -> IntArray:
+        return self._places(truth)
 
     def targets(self, truth: Truth) -> FloatArray:
         return as_targets(self._places(truth))
@@ -84,10 +89,16 @@ class ClassesHead(Head):
         ]
 
     def position(self, logits: FloatArray, start: Start) -> FloatArray:
-        return np.asarray(np.ptp(logits - start.logits, axis=1))
+        """The spread of the logits under their own softmax, on the scale of a binary logit.
+
+        Its square is in proportion to the loss's curvature in the slope.
+        """
+        chances, moves = softmax(logits, axis=1), logits - start.logits
+        moves = moves - (chances * moves).sum(axis=1, keepdims=True)
+        return np.asarray(np.sqrt((chances * moves**2).sum(axis=1) / _CURVATURE))
 
     def curvature(self, positions: FloatArray, start: Start) -> FloatArray:
-        return np.full(len(positions), start.rate * (1 - start.rate))
+        return np.full(len(positions), _CURVATURE)
 
     def frame(
         self, centre: float, spread: float, curvature: float, start: Start
@@ -189,9 +200,8 @@ class Classes(Task):
             for name in in_natural_order(pl.Series(list(common), dtype=pl.String), "category")
         }
         rest = survey.units - sum(named.values())
-        is_left = rest > 3 * survey.deviation * (
-            len(named) + 1
-        ) ** 0.5 + 0.02 * survey.units * bool(survey.deviation)
+        doubt = 3 * survey.deviation * (len(named) + 1) ** 0.5
+        is_left = rest >= SMALLEST_NAMED_GROUP + (doubt and doubt + 0.02 * survey.units)
         return named | {OTHER: rest} if is_left or len(named) < 2 else named
 
     def chances(self, truth: Truth, answers: FloatArray) -> FloatArray:
@@ -224,9 +234,22 @@ class Classes(Task):
         sharing = np.bincount(places + 1)[places + 1]
         return np.where(places >= 0, answers[:, places] / sharing, 0.0)
 
+    def _are_named(self, support: Sequence[Any]) -> bool:
+        """One side may lack classes. If both do, they are coded differently, as 0-4 and 1-5 are."""
+        ours, theirs = set(_keys(self.names)), set(_keys(support)) - {OTHER}
+        return ours <= theirs or theirs <= ours
+
+    def widened(self, support: Sequence[Any] | None) -> Self:
+        if support is None or not self._are_named(support):
+            return self
+        known = {OTHER, *_keys(self.names)}
+        widened = self.model_copy()
+        widened._names += tuple(key for key in _keys(support) if key not in known)
+        return widened
+
     def _places_in(self, support: Sequence[Any] | None) -> IntArray:
-        if support is not None and ((places := self.places_among(support)) >= 0).sum() > 1:
-            return places
+        if support is not None and self._are_named(support):
+            return self.places_among(support)
         if support is None or list(support) == list(range(len(self.names))):
             return np.arange(len(self.names))
         raise InputError(

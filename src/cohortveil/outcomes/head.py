@@ -41,6 +41,8 @@ class Head(Settings):
     own_parameters: ClassVar[int] = 0
     """How many calibration adds to the slope and the intercepts."""
     is_always_calibrated: ClassVar[bool] = False
+    widening: ClassVar[float] = 3
+    """By how much calibration may widen its clipping norm, where the noise allows."""
 
     type: str
     column: str | None = None
@@ -61,6 +63,10 @@ class Head(Settings):
 
     @abstractmethod
     def tree_targets(self, truth: Truth) -> TreeTargets: ...
+
+    def strata(self, truth: Truth) -> IntArray:
+        """Which records the weights describe together, or -1. A few would be described too well."""
+        return truth.labels.astype(np.intp)
 
     def rebased(self, logits: Callable[[], FloatArray], truth: Truth) -> Self:
         """With whatever a plain model can fit exactly, once its logits are known."""

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import polars as pl
 from pydantic import PositiveFloat, PrivateAttr, model_validator
-from scipy.special import expit
+from scipy.special import expit, ndtr, ndtri
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.data.cohort import Cohort
@@ -18,17 +18,19 @@ from cohortveil.findings import SMALLEST_NAMED_GROUP, Measure
 from cohortveil.outcomes.head import Effect, Graph, Head, TreeTargets
 from cohortveil.outcomes.losses import SQUARED, SQUARED_CURVATURE, as_targets
 from cohortveil.outcomes.regression import Regression, least_squares, shown_numbers
-from cohortveil.outcomes.task import HeldBack, Start, Survey, Task, Truth
+from cohortveil.outcomes.task import HeldBack, Rescaling, Start, Survey, Task, Truth
 from cohortveil.stats.estimate import Estimate, mean_over_runs
 from cohortveil.stats.predictions import tenths
 
-_LEVEL_SHARES = (0.5, 0.35, 0.15)
+_LEVEL_SHARES = (0.5, 0.2, 0.1, 0.1, 0.1)
 _LARGEST_TARGET = 100.0
+_SCORES = np.linspace(-3, 3, 121)
 
 
 class NumberHead(Head):
     loss = SQUARED
     is_always_calibrated = True
+    widening = 1
     type: Literal["number"] = "number"
     centre: float
     scale: PositiveFloat
@@ -41,6 +43,9 @@ class NumberHead(Head):
 
     def _within(self, numbers: FloatArray) -> FloatArray:
         return np.clip(numbers, self.lowest, self.highest)
+
+    def strata(self, truth: Truth) -> IntArray:
+        return np.full(len(truth), -1)
 
     def targets(self, truth: Truth) -> FloatArray:
         targets = SQUARED_CURVATURE * self._logits(truth.values)
@@ -77,12 +82,16 @@ class NumberHead(Head):
 class Number(Task):
     skill = "r2"
     score_range = (-1e300, 1e300, "a number")
-    survey_share = 0.15
+    survey_share = 0.3
 
     type: Literal["number"] = "number"
     range: tuple[float, float] | None = None
     _quartiles: tuple[float, float, float] = PrivateAttr((0, 0, 0))
     _deviation: float = PrivateAttr(1.0)
+    """Without the far tails, as all of these are, so that one stray cell changes little."""
+    _knots: tuple[float, ...] = PrivateAttr(())
+    _scores: tuple[float, ...] = PrivateAttr(())
+    """The normal score of each knot's rank."""
 
     @model_validator(mode="after")
     def _check_range(self) -> Self:
@@ -114,7 +123,13 @@ class Number(Task):
             known, (0.25, 0.5, 0.75), weights=weights, method="inverted_cdf"
         ).tolist()
         read._quartiles = low, middle, min(high, float(known[known < known.max()].max()))
-        read._deviation = _moments(known, weights)[1]
+        knots = np.quantile(known, ndtr(_SCORES), weights=weights, method="inverted_cdf")
+        knots, places = np.unique(knots, return_inverse=True)
+        scores = ndtri(np.bincount(places, ndtr(_SCORES)) / np.bincount(places))
+        if len(knots) < 2:
+            knots, scores = np.array([known.min(), known.max()]), np.array([-1.0, 1.0])
+        read._knots, read._scores = tuple(knots), tuple(scores)
+        read._deviation = _moments(known.clip(knots[0], knots[-1]), weights)[1]
         return Labels(read, numbers > read._quartiles[2], numbers)
 
     def labels_of(self, field: Field) -> BoolArray:
@@ -143,10 +158,22 @@ class Number(Task):
         )
         return head, Start((0.0,), 0.5)
 
+    def _scored(self, numbers: FloatArray) -> FloatArray:
+        """The normal score of a number's rank, which goes on slowly beyond the outer knots."""
+        beyond = numbers - numbers.clip(self._knots[0], self._knots[-1])
+        scores = np.interp(numbers, self._knots, self._scores)
+        return np.asarray(scores + np.arcsinh(beyond / self._deviation) / 2)
+
     def chances(self, truth: Truth, answers: FloatArray) -> FloatArray:
-        """Student's density with 4 degrees of freedom, by which outliers still differ."""
-        errors = (answers - truth.values) / self._deviation
-        return np.asarray(0.9999 * (1 + errors**2 / 4) ** -2.5)
+        """Student's density with 4 degrees of freedom, of the error in normal scores.
+
+        On a skewed number's own scale, all but the largest errors would count for nothing.
+        """
+        return _student(self._scored(answers) - self._scored(truth.values))
+
+    def centred_chances(self, truth: Truth, answers: FloatArray) -> FloatArray:
+        errors = self._scored(answers) - self._scored(truth.values)
+        return _student(errors - np.median(errors))
 
     def exact(self, truth: Truth) -> FloatArray:
         return truth.values
@@ -163,6 +190,11 @@ class Number(Task):
     def groups(self, truth: Truth, patients: IntArray) -> Iterator[tuple[str, BoolArray]]:
         is_low = ~truth.labels & (truth.values <= self._quartiles[0])
         yield from {"high": truth.labels, "middle": ~truth.labels & ~is_low, "low": is_low}.items()
+
+    def rescaling(self) -> Rescaling:
+        """Normal scores. On a skewed scale, a linear model would follow a few outliers."""
+        task = self.model_copy(update={"range": None})
+        return Rescaling(task, self._scored, lambda it: np.interp(it, self._scores, self._knots))
 
     def aligned(self, answers: FloatArray, support: Sequence[Any] | None = None) -> FloatArray:
         if (
@@ -222,6 +254,10 @@ class Number(Task):
                 details = {"predicted": float(pooled.answers[rows].mean()), "patients": size}
                 observed = mean(patients[rows], values[rows])
                 yield observed.measure("utility", "observed_mean", details=details)
+
+
+def _student(errors: FloatArray) -> FloatArray:
+    return np.asarray(0.9999 * (1 + errors**2 / 4) ** -2.5)
 
 
 def _moments(points: FloatArray, weights: Any) -> tuple[float, float]:

@@ -241,6 +241,9 @@ class Survival(TwoSided):
         periods, _, events = _periods(self.all_edges, truth)
         return np.where(events, periods + 1, 0)
 
+    def widened(self, support: Sequence[Any] | None) -> Self:
+        return self.model_copy(update={"edges": (*self.all_edges, *map(float, support or ()))})
+
     def score_columns(self, name: str) -> tuple[str, ...]:
         return tuple(f"{name}_{_name(it)}" for it in self.horizons)
 

@@ -4,15 +4,17 @@ A model's `answers` have a row for each record. They are flat where there is one
 """
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
+import narwhals as nw
 import numpy as np
+import polars as pl
 from pydantic import model_validator
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
-from cohortveil.data.cohort import VALUE, Cohort
+from cohortveil.data.cohort import LABEL, VALUE, Cohort
 from cohortveil.data.field import Field
 from cohortveil.data.records import OutcomeReader
 from cohortveil.findings import Measure
@@ -37,6 +39,12 @@ class Truth:
     def of(cls, cohort: Cohort) -> "Truth":
         values: Any = cohort.table[VALUE].to_numpy() if VALUE in cohort.table else cohort.labels
         return cls(task_of(cohort), cohort.labels, values)
+
+    def given_to(self, cohort: Cohort) -> Cohort:
+        """The same records with these outcomes."""
+        outcomes = pl.Series(LABEL, self.labels), pl.Series(VALUE, self.values)
+        frame = nw.from_native(cohort.table.with_columns(outcomes))
+        return replace(cohort, frame=frame, task=self.task)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -110,6 +118,12 @@ class Start:
         return min(0.25, 0.02 + 1.5 * min(self.rate, 1 - self.rate)) * self.error_scale
 
 
+class Rescaling(NamedTuple):
+    task: "Task"
+    forward: Callable[[FloatArray], FloatArray]
+    back: Callable[[FloatArray], FloatArray]
+
+
 class Task(OutcomeReader):
     """An `[outcome]` table. Once a cohort is read, it also knows that cohort's outcomes."""
 
@@ -173,6 +187,18 @@ class Task(OutcomeReader):
         yield self.sides[0], np.bincount(patients, truth.labels)[patients] == 0
 
     # Models that were trained elsewhere.
+
+    def widened(self, support: Sequence[Any] | None) -> Self:
+        """With the further classes or times that a model speaks of, so that none goes unseen."""
+        return self
+
+    def rescaling(self) -> "Rescaling | None":
+        """The scale on which a stand-in for such a model is best trained."""
+        return None
+
+    def centred_chances(self, truth: Truth, answers: FloatArray) -> FloatArray:
+        """The chances, once an attacker has taken off any bias that all the answers share."""
+        return self.chances(truth, answers)
 
     def score_columns(self, name: str) -> tuple[str, ...]:
         return (name,)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cohortveil.arrays import FloatArray, IntArray
+from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.privacy.contributions import ContributionBound, Tally
 from cohortveil.privacy.mechanisms import GROUP_SIZES
 from cohortveil.privacy.noise import Randomness
@@ -19,6 +19,8 @@ from cohortveil.privacy.noise import Randomness
 _MANTISSA_BITS = 23
 _BITS_PER_LEVEL = 3
 _CHILDREN = np.arange(1 << _BITS_PER_LEVEL, dtype=np.uint32)
+_LIKELY, _SURE = 3.5, 4.6
+"""In standard deviations of the noise. Of 182 empty octaves, one passes in 4% and in 0.04%."""
 _SMALLEST, _LARGEST = 2.0**-40, 2.0**50
 _OCTAVES = np.concatenate([sign * 2.0 ** np.arange(-40, 51) for sign in (1, -1)])
 _OCTAVE_CELLS = _OCTAVES.astype(np.float32).view(np.uint32) >> _MANTISSA_BITS
@@ -85,8 +87,6 @@ class NoisyHistograms:
         The cells are the leading bits of a float32, so no cell's edge depends on the data.
         `counts` must count one record of each unit.
         """
-        from scipy import ndimage
-
         blank, zero = np.isnan(numbers), np.abs(numbers) < _SMALLEST
         inside = ~blank & ~zero
         bits = np.clip(numbers[inside], -_LARGEST, _LARGEST).astype(np.float32).view(np.uint32)
@@ -96,11 +96,10 @@ class NoisyHistograms:
         )
         deviation = self.deviation(weights[0])
         zeros, blanks = np.where(noisy[-2:] > 2 * deviation, noisy[-2:], 0)
-        # Most octaves are empty, so a faint one counts only in a run that holds a clear one.
-        faint = noisy[:-2] > 0.75 * deviation
-        found = ndimage.binary_propagation(noisy[:-2] > 3.5 * deviation, mask=faint)
+        found = _occupied(noisy[:-2] / deviation) if deviation else noisy[:-2] > 0
         cells, masses, shift = _OCTAVE_CELLS[found], noisy[:-2][found], _MANTISSA_BITS
-        leaves, leaf_masses = [np.zeros(1, np.uint32)], [np.array([zeros])]
+        leaves: list[IntArray] = [np.zeros(1, np.uint32)]
+        leaf_masses = [np.array([zeros])]
         for weight in weights[1:]:
             shift, deviation = shift - _BITS_PER_LEVEL, self.deviation(weight)
             children = (cells[:, None] << _BITS_PER_LEVEL | _CHILDREN).ravel()
@@ -114,6 +113,22 @@ class NoisyHistograms:
         masses = np.concatenate([*leaf_masses, masses])
         order = np.argsort(points[masses > 0])
         return Distribution(points[masses > 0][order], masses[masses > 0][order], float(blanks))
+
+
+def _occupied(sigmas: FloatArray) -> BoolArray:
+    """Which octaves hold values. Most are empty, and a false one far out would ruin any scale.
+
+    So a faint one counts only in a run with a clear one, or with four that are clear together.
+    """
+    from scipy import ndimage
+
+    by_sign = sigmas.reshape(2, -1)
+    together = ndimage.uniform_filter1d(by_sign, 4, mode="constant") * 2
+    strength = np.maximum(by_sign, np.minimum(together, by_sign * _SURE))
+    clear = strength >= min(max(strength.max(), _LIKELY), _SURE)
+    near = ndimage.binary_dilation(clear.any(axis=0), iterations=3)
+    clear |= near & (by_sign > _LIKELY)
+    return np.asarray(ndimage.binary_propagation(clear.ravel(), mask=sigmas > 0.75))
 
 
 def _cell_counts(cells: IntArray, counts: IntArray, wanted: IntArray) -> FloatArray:

@@ -119,7 +119,7 @@ def _cost(document: Document) -> Answer:
         baseline = document.provenance["baseline"]
         name = subject_name((baseline["strategy"], baseline["model"]))
         headlines.append(f"{skill.name} {decimal(value - change)} → {decimal(value)}")
-        against = f"against {100 * (value - change):.1f} for {name}"
+        against = f"against {100 * max(value - change, 0):.1f} for {name}"
         sentences.append(f"{skill_phrase(metric, value)}, {against}.")
     if metric == "auroc" and document.measures.first(method="class"):
         sentences.append("That is the mean over the classes, each set against the rest.")

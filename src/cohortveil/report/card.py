@@ -86,7 +86,11 @@ def _effects(card: Card) -> Table:
         if not rows:
             continue
         is_number = "reference" in rows[0][0]
-        against = _number(card, column, rows[0][0]["reference"]) if is_number else "other values"
+        against = (
+            _number(card, column, rows[0][0]["reference"])
+            if is_number
+            else rows[0][0].get("against") or "other values"
+        )
         title = f"{column}{f', by {grouping}' if grouping else ''}, against {against}"
         cut = f" (the {len(rows)} commonest of {len(values):,})" if len(values) > len(rows) else ""
         sections[title + cut] = [
@@ -104,7 +108,7 @@ def _effects(card: Card) -> Table:
         ]
     note = (
         "With all other inputs equal. A code gets the effect of each of its groups too. These "
-        "describe the model, and are no estimates of causes: training draws them toward no effect"
+        "describe the model, and are no estimates of causes: training shrinks or stretches them"
     )
     note += ", and adds noise." if card["guarantee"] else "."
     header = ["Value", *dict.fromkeys(map(_title, card["effects"]))]

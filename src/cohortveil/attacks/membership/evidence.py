@@ -71,7 +71,8 @@ class Evidence:
 
 
 def _true_chances(truth: Truth, answers: FloatArray) -> FloatArray:
-    return np.clip(truth.chances(answers), SMALLEST_RISK, 1 - SMALLEST_RISK)
+    chances = truth.task.centred_chances(truth, answers.astype(np.float64))
+    return np.clip(chances, SMALLEST_RISK, 1 - SMALLEST_RISK)
 
 
 def _log_odds(chances: FloatArray) -> FloatArray:

@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any
 
 from cohortveil.attacks.contents import search_contents
-from cohortveil.attacks.target import Refit, Target
+from cohortveil.attacks.target import Predict, Refit, Target
 from cohortveil.data.coding import source_columns
+from cohortveil.data.cohort import Cohort
 from cohortveil.data.spelling import header_key
 from cohortveil.errors import InputError
 from cohortveil.findings import Findings
@@ -27,7 +28,7 @@ from cohortveil.jobs.execution.cost import Meter
 from cohortveil.jobs.execution.workers import one_thread
 from cohortveil.jobs.train import refit
 from cohortveil.learn.recipe import default_recipes
-from cohortveil.outcomes.task import task_of
+from cohortveil.outcomes.task import Truth, task_of
 from cohortveil.outcomes.utility import skill_on
 from cohortveil.stats.bootstrap import Resampler
 from cohortveil.study.file import Study
@@ -81,8 +82,16 @@ def _references(audited: AuditedModel, target: SingleModel) -> tuple[list[Trial]
         with suppress(InputError):
             origin = "guessed" if audited.guessed_recipe else "own"
             return target.references(audited.refit), audited.refit, origin
-    surrogate = partial(refit, default_recipes()["plain"], "patient")
-    return target.references(surrogate), surrogate, "none"
+    return target.references(_fit_surrogate), _fit_surrogate, "none"
+
+
+def _fit_surrogate(cohort: Cohort, seed: int) -> Predict:
+    fitted = partial(refit, default_recipes()["plain"], "patient", seed=seed)
+    truth = Truth.of(cohort)
+    if (scale := truth.task.rescaling()) is None:
+        return fitted(cohort)
+    predict = fitted(Truth(scale.task, truth.labels, scale.forward(truth.values)).given_to(cohort))
+    return lambda records: scale.back(predict(records))
 
 
 def _with_access(findings: Findings, surrogate: bool) -> Findings:

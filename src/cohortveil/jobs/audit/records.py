@@ -54,6 +54,11 @@ class AuditInput:
             raise InputError("An audit needs the model's inputs to be listed under [columns].")
         return cls(cohort, source, data, task_of(cohort))
 
+    def for_model(self, support: Any) -> "AuditInput":
+        """`support` has the classes or the times of the model's answers, if it knows them."""
+        task = self.outcome.widened(None if support is None else np.asarray(support).tolist())
+        return replace(self, cohort=replace(self.cohort, task=task), outcome=task)
+
     def members(self, name: str) -> BoolArray:
         def parse(text: pl.Series) -> pl.Series:
             return keys_of(text).replace_strict(_MEMBERSHIP, default=None, return_dtype=pl.Boolean)
@@ -77,7 +82,15 @@ class AuditInput:
             scores = digits.cast(pl.Float64, strict=False)
             return scores.set(~scores.is_between(lowest, highest).fill_null(False), None)
 
-        columns = [self._column(it, parse, form) for it in self.outcome.score_columns(name)]
+        names = self.outcome.score_columns(name)
+        header = set(map(header_key, open_extract(self.source, [], self.data).header))
+        if len(names) > 1 and (absent := sum(header_key(it) not in header for it in names)):
+            # They go unnamed, since a class may be that of a few patients.
+            raise InputError(
+                f"--score needs a column {name}_CLASS or {name}_HORIZON for each class or horizon, "
+                f"and {absent} of those {len(names)} are not there."
+            )
+        columns = [self._column(it, parse, form) for it in names]
         return self.outcome.aligned(np.column_stack(columns))
 
     def _column(self, name: str, parse: Callable[[pl.Series], pl.Series], form: str) -> Any:

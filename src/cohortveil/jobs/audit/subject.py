@@ -1,6 +1,7 @@
 """What is audited: a column of scores, one of our own models, or a model trained elsewhere."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
@@ -15,10 +16,11 @@ from cohortveil.attacks.target import Predict, Refit, Scored
 from cohortveil.data.coding import source_columns
 from cohortveil.data.cohort import Cohort
 from cohortveil.data.load import read_table
+from cohortveil.errors import InputError
 from cohortveil.jobs.audit.records import AuditInput
 from cohortveil.jobs.train import refit
 from cohortveil.learn.contents import Orders, Search
-from cohortveil.learn.export.model_file import load_export, load_model
+from cohortveil.learn.export.model_file import own_model
 from cohortveil.learn.model import Model, require_same_outcome
 from cohortveil.learn.scoring import coded_records, predict_records
 from cohortveil.outcomes.task import Truth
@@ -51,21 +53,18 @@ def from_model(
     records: AuditInput, members: BoolArray, model: Any, module: str | None
 ) -> AuditedModel:
     if isinstance(model, str | PathLike):
-        model = Path(model).expanduser()
-        if model.suffix.lower() == ".safetensors":
-            model = load_model(model, module)
-        elif model.suffix.lower() == ".onnx" and model.is_file():
-            model = load_export(model) or model
+        model = own_model(path := Path(model).expanduser(), module) or path
     if isinstance(model, Model):
-        return _from_own(records, members, model)
-    return _from_external(records, members, model)
+        require_same_outcome(model, records.outcome)
+        return _from_own(records.for_model(model.head.support), members, model)
+    support = getattr(model, "classes_", getattr(model, "horizons", None))
+    return _from_external(records.for_model(support), members, model)
 
 
 def _from_own(records: AuditInput, members: BoolArray, model: Model) -> AuditedModel:
     """It reads raw cells as `predict` does, whatever this study declares of them."""
     from cohortveil.learn.external.cells import Verbatim
 
-    require_same_outcome(model, records.outcome)
     columns = tuple(source_columns(model.columns))
     text = read_table(records.source, columns, records.data, records.outcome)
     verbatim = Verbatim.of(records.cohort, text)
@@ -80,6 +79,10 @@ def _from_own(records: AuditInput, members: BoolArray, model: Model) -> AuditedM
         inputs = replace(cohort, fields=fields).generalized(model.levels)
         return refit(model.recipe, model.unit, inputs, seed)
 
+    def inspect(orders: Orders, search: Search) -> None:
+        truth = Truth.of(records.cohort)[members]
+        model.inspect(truth.given_to(coded_records(model, text.filter(members))), orders, search)
+
     declared = {name: field.column.type for name, field in records.cohort.fields.items()}
     alike = all(declared.get(name) == column.type for name, column in model.columns.items())
     return AuditedModel(
@@ -90,7 +93,7 @@ def _from_own(records: AuditInput, members: BoolArray, model: Model) -> AuditedM
         refit_own if alike else None,
         columns=tuple(model.inputs),
         guarantee=None if model.seeded else model.guarantee,
-        inspect=lambda *given: model.inspect(coded_records(model, text.filter(members)), *given),
+        inspect=inspect,
     )
 
 
@@ -129,8 +132,9 @@ def _from_external(records: AuditInput, members: BoolArray, model: Any) -> Audit
     scored = Scored(members, answers(external.risks, verbatim.cohort))
     guessed = external.guessed_recipe
     if guessed:
-        again = refit_external(verbatim.cohort.take(members), 0)(verbatim.cohort)
-        guessed = bool(np.abs(again - scored.answers).mean() > _REPRODUCED)
+        with suppress(InputError):  # then surrogates will stand in
+            again = refit_external(verbatim.cohort.take(members), 0)(verbatim.cohort)
+            guessed = bool(np.abs(again - scored.answers).mean() > _REPRODUCED)
     return AuditedModel(
         external.kind,
         verbatim.cohort,

@@ -96,7 +96,13 @@ class PrivateRegressor(RegressorMixin, PrivateEstimator):  # type: ignore[misc]
         super().__init__(epsilon, patient, unit, kind, delta, columns, settings, random_state)
 
     def fit(self, X: Any, y: Any, groups: Sequence[Any] | None = None) -> Self:
-        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=float, input_name="y")
+        y = check_array(
+            column_or_1d(y, warn=True),
+            ensure_2d=False,
+            ensure_min_samples=2,
+            dtype=float,
+            input_name="y",
+        )
         self._fit(X, {OUTCOME: y}, {"type": "number", "range": self.range}, groups)
         return self
 

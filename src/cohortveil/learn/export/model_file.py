@@ -101,6 +101,13 @@ def load_model(path: str | Path, module: Any = None) -> Model:
         raise InputError(f"The model file {path} is damaged.") from error
 
 
+def own_model(path: Path, module: Any = None) -> Model | None:
+    """The model in either of the files that `train` writes, or None for any other file."""
+    if path.suffix.lower() == ".safetensors":
+        return load_model(path, module)
+    return load_export(path) if path.suffix.lower() == ".onnx" and path.is_file() else None
+
+
 def load_export(path: Path) -> Model | None:
     """The model in an ONNX file, or None if `train` did not write the file."""
     text = open_session(path).get_modelmeta().custom_metadata_map.get(METADATA_KEY)

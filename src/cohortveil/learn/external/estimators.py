@@ -42,7 +42,8 @@ def from_estimator(estimator: Any, task: Task) -> ExternalModel:
         if hasattr(estimator, "predict_risk")
         else "predict"
     )
-    support = None if classes is None else np.asarray(classes).tolist()
+    support = getattr(estimator, "horizons", None) if classes is None else classes
+    support = None if support is None else np.ravel(support).tolist()
     names = getattr(estimator, "feature_names_in_", None)
 
     def inputs(cells: Any) -> Any:

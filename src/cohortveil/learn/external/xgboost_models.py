@@ -131,7 +131,8 @@ def from_xgboost(model: Any, task: Task) -> ExternalModel:
 
     def refit(cells: Any, truth: Truth, seed: int) -> Risks:
         training = matrix(cells, task.training_values(truth))
-        fresh = xgboost.Booster(cache=[training])
+        classes = int(config["learner"]["learner_model_param"]["num_class"])
+        fresh = xgboost.Booster({"num_class": classes} if classes else None, cache=[training])
         fresh.load_config(json.dumps(config))
         fresh.set_param({"seed": seed % 2**31, "device": "cpu", "nthread": 1})
         for step in range(rounds):

@@ -23,7 +23,7 @@ _STEPS = 24
 _FEATURE_SPREAD = 0.7
 _INTERCEPT_PRIOR, _SLOPE_PRIOR = 1.0, 0.3
 """How far from no change, as standard deviations, the right calibration is expected to be."""
-_LEAST_SLOPE = 0.1
+_LEAST_SLOPE, _SMALL_ERROR = 0.1, 0.025
 
 
 class _LineLearner:
@@ -76,6 +76,9 @@ def calibrate(
     fit_noise = noise / math.sqrt(1 - _HISTOGRAM_SHARE)
     descent = replace(plan, sampling_rate=1.0, steps=_STEPS, noise=fit_noise * math.sqrt(_STEPS))
     clip = 1.6 * head.widest_error(start) * encoding.many_records**0.75
+    # Where the noise is small even so, a wider clip leaves less bias.
+    room = _SMALL_ERROR * plan.units * curvatures[0] / (fit_noise * clip) if noise else math.inf
+    clip *= np.clip(room, 1, head.widening)
     # Steps shrink where the noise is large, so that each stays in the region where it is linear.
     errors = fit_noise * clip / (plan.units * curvatures)
     rates = 0.4 / curvatures / np.maximum(1.0, errors * math.sqrt(_STEPS))
@@ -83,7 +86,9 @@ def calibrate(
     unchanged = np.array([scale, *origin, *[0] * head.own_parameters])
     inputs = (logits[order] - origin) / scale
     learner = _LineLearner(inputs, starts, head.errors(truth[order]), unchanged, rates)
-    descent.descend(learner, Tuning(1.0, clip=clip if noise else None, average=0.75), randomness)
+    momentum = 0.6 if room >= 1 else 0.0
+    tuning = Tuning(1.0, clip if noise else None, momentum=momentum, average=0.75)
+    descent.descend(learner, tuning, randomness)
 
     priors = [_FEATURE_SPREAD**2 * scale * _SLOPE_PRIOR, *[_INTERCEPT_PRIOR] * (len(errors) - 1)]
     (weight,), biases, own = learner.line(1 / (1 + (errors / priors) ** 2))

@@ -38,4 +38,4 @@ def prediction_sentence(outcome: Mapping[str, Any]) -> str:
 
 
 def skill_phrase(metric: str, value: float) -> str:
-    return _SKILLS[metric].format(100 * value)
+    return _SKILLS[metric].format(100 * max(value, 0))
