@@ -237,3 +237,18 @@ def test_it_starts_without_the_slow_libraries(study):
     script += "print(json.dumps(list(sys.modules)))"
     loaded = json.loads(subprocess.check_output([sys.executable, "-c", script]))
     assert not {"sklearn", "numba", "scipy", "dp_accounting", "matplotlib"} & set(loaded)
+
+
+def test_the_file_has_the_sources_delimiter_and_a_command_on_it_says_what_to_change(command, tmp_path):
+    cohortveil.synthetic_records(3_000).write_csv(tmp_path / "source.csv", separator=";")
+    study, made = tmp_path / "study.toml", tmp_path / "out" / "synthetic.csv"
+    lines = ["[data]", 'path = "source.csv"', 'patient = "patient_id"', "[columns]"]
+    lines += ['sex = { role = "quasi" }', "[outcome]", 'column = "readmitted"']
+    study.write_text("\n".join(lines))
+    assert command("synthesize", study, "--out", made.parent)[0] == 0
+    assert made.read_text().startswith("sex;readmitted\n")
+    status, _, error = command("risk", study, "--data", made)
+    assert status == 2
+    assert "a copy of the study without: [data] patient." in " ".join(error.split())
+    study.write_text("\n".join(it for it in lines if not it.startswith("patient")))
+    assert command("risk", study, "--data", made)[0] == 0

@@ -55,6 +55,8 @@ class Cohort:
     """Rows of the source's tables that are not records."""
     unread: tuple[str, ...] = ()
     """The source's columns that are no field: identifiers, and those that are not declared."""
+    delimiter: str | None = None
+    """The source's, if it is a text table whose header shows one."""
 
     def named(self, *roles: Role) -> tuple[str, ...]:
         return tuple(name for name, field in self.fields.items() if field.column.role in roles)

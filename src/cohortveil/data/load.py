@@ -66,6 +66,7 @@ def load_cohort(
         dropped_records=read - count(extract.frame),
         skipped=extract.skipped,
         unread=tuple(it for it in dict.fromkeys(extract.header) if header_key(it) not in known),
+        delimiter=extract.delimiter,
     )
 
 

@@ -32,14 +32,14 @@ _METRICS: dict[str, dict[Format, str]] = {
     },
     "synthesis": {
         "count": "rows",
-        "percent": "-pair_distance -column_distance -pooled -unfit",
+        "percent": "-pair_distance -column_distance -pooled -shortfall -unfit",
         "decimal": "+model_auroc -attack_auroc",
         "brief": "-planned_epsilon",
     },
     "counts": {
         "count": "cells bound",
         "brief": "-error",
-        "percent": "+clear_share -shortfall -unfit",
+        "percent": "+clear_share +coverage -shortfall -unfit",
     },
     "disclosure": {"count": "-disclosed_patients -disclosing_classes"},
     "utility": {

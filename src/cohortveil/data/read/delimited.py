@@ -174,7 +174,9 @@ def read_delimited(stream: IO[bytes], request: Request, origin: str) -> SourceTa
     table = table.filter(~pl.col(LINE).is_in(scan.late)) if scan.late else table
     like_a_record = margins.resembles(Row(0, header[:SAMPLE_ROWS]), scan.head)
     skipped = scan.skipped.of(origin)
-    return SourceTable(nw.from_native(table), header, origin, "line", skipped, like_a_record)
+    delimiter = scan.dialect.delimiter if len(header) > 1 else None
+    frame = nw.from_native(table)
+    return SourceTable(frame, header, origin, "line", skipped, like_a_record, delimiter)
 
 
 def regular_dialect(stream: IO[bytes], request: Request, origin: str) -> Dialect | None:

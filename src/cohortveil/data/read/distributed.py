@@ -132,4 +132,4 @@ def _local_time(times: Any, kind: str, zone: str) -> Any:
 def _read_text(path: Path, dialect: Dialect, wanted: Wanted, session: Any) -> SourceTable:
     schema = ", ".join(f"c{place} string" for place in range(len(dialect.header)))
     frame = session.read.csv(_literal(path), schema, dialect.delimiter, header=True, escape='"')
-    return _selected(frame, dialect.header, wanted, path.name)
+    return replace(_selected(frame, dialect.header, wanted, path.name), delimiter=dialect.delimiter)

@@ -40,6 +40,7 @@ class Extract:
     """The name of every column in every table, read or not."""
     skipped: tuple[Skipped, ...] = ()
     may_lack_header: bool = False
+    delimiter: str | None = None
 
     def place(self, name: str, faulty: nw.Expr) -> str:
         """The start of a message about the records in which `faulty` holds."""
@@ -111,7 +112,7 @@ def open_extract(
 
 def _extract_of(table: SourceTable) -> Extract:
     origins = _origins(table, LINE) | {LINE: Origin(table.origin, table.counts, LINE)}
-    return Extract(table.frame, origins, table.header, table.skipped, table.may_lack_header)
+    return Extract(table.frame, origins, table.header, table.skipped, table.may_lack_header, table.delimiter)
 
 
 def _origins(table: SourceTable, lines: str) -> dict[str, Origin]:
@@ -188,6 +189,7 @@ def _joined(
         (*extract.header, *table.header),
         (*extract.skipped, *table.skipped),
         extract.may_lack_header or table.may_lack_header,
+        extract.delimiter,
     )
 
 

@@ -37,6 +37,8 @@ class SourceTable:
     skipped: tuple[Skipped, ...] = ()
     may_lack_header: bool = False
     """Whether the header looks like a record, whose cells no message may quote."""
+    delimiter: str | None = None
+    """Of a text table, where its header shows it."""
 
 
 @dataclass(frozen=True)

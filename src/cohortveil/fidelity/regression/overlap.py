@@ -115,8 +115,14 @@ def regression(comparison: Comparison) -> Regression:
     with threadpool_limits(1, "blas"):
         truth = Truth.of(records.before.cohort)
         fitted = truth.task.regressions(truth) if chosen else []
+        fitted = [it for it in fitted if not it.of or _patients_with(it, records.before) > FEW]
         terms = [term for model in fitted for term in _terms(comparison, chosen, records, model)]
     return Regression(terms, facts | {"kind": truth.task.type})
+
+
+def _patients_with(model: models.Regression, records: Records) -> int:
+    """One patient's many records can make a class common, and a report would name it."""
+    return len(np.unique(records.cohort.patients[model.response(records.cohort)[:, 0] == 1]))
 
 
 def _terms(

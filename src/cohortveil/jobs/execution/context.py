@@ -1,6 +1,7 @@
 """A study with its data read in: where every job starts, and what it ends with."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,8 +12,9 @@ from cohortveil.data.cohort import Cohort
 from cohortveil.data.engine import engine_of, fetched
 from cohortveil.data.inputs import input_files
 from cohortveil.data.load import load_cohort
-from cohortveil.data.read.extract import open_extract
+from cohortveil.data.read.extract import as_path, open_extract
 from cohortveil.data.read.table import LINE
+from cohortveil.errors import InputError
 from cohortveil.findings import Findings
 from cohortveil.jobs.execution.cost import Meter
 from cohortveil.jobs.execution.workers import Workers
@@ -65,7 +67,7 @@ def read_input(
     """For a `private` product, only the study says how cells are read."""
     meter = Meter()
     workers.progress("Reading", 0, 1)
-    with meter.stage("reading"):
+    with meter.stage("reading"), _advising_on_synthetic(study, data):
         cohort = load_cohort(
             study.data,
             study.columns,
@@ -77,6 +79,25 @@ def read_input(
         )
     workers.progress("Reading", 1, 1)
     return JobInput(study, data, replace(cohort, synthetic=study.study.synthetic), meter, workers)
+
+
+@contextmanager
+def _advising_on_synthetic(study: Study, data: Any) -> Iterator[None]:
+    """Only a person may say that each row is a patient, since a name proves nothing of a file."""
+    try:
+        yield
+    except InputError as error:
+        path = study.data.path if data is None else as_path(data)
+        absent = [f"[data] {key}" for key in ("patient", "join") if getattr(study.data, key)]
+        for name, column in study.columns.items():
+            absent += [f"the column '{name}'"] * (column.role == "identifier")
+            absent += [f"`born` and `at` of '{name}'"] * bool(column.born)
+        if not (path and path.stem == "synthetic" and absent and "no column" in str(error)):
+            raise
+        raise InputError(
+            f"{error}\nA table from `synthesize` has no ids, and each row stands alone. If this is "
+            f"one, use a copy of the study without: {', '.join(absent)}."
+        ) from None
 
 
 def study_inputs(study: Study, data: Any) -> tuple[Path, ...]:

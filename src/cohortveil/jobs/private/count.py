@@ -18,6 +18,7 @@ from cohortveil.synthesis.table.export import csv_writer
 
 _LEAST_CLEAR_SHARE = 0.5
 _MOST_SHORTFALL = 0.1
+_LEAST_COVERAGE = 0.8
 
 
 def count_tables(job: JobInput, ledger: Path | None) -> JobOutput:
@@ -38,7 +39,7 @@ def count_tables(job: JobInput, ledger: Path | None) -> JobOutput:
         rows = tuple(
             row
             for name, table in tables.items()
-            for row in _measures(name, table, plan.tables[name].shortfall(table))
+            for row in _measures(name, table, *plan.tables[name].bias(table))
         )
     job.workers.progress("Counting", 1, 1)
     page = counts_page(tables, plan.guarantee, study.study.synthetic)
@@ -49,13 +50,14 @@ def count_tables(job: JobInput, ledger: Path | None) -> JobOutput:
     return JobOutput(findings, spending.notes(True), writers, counts=frames)
 
 
-def _measures(name: str, table: CountTable, shortfall: float) -> Iterator[Measure]:
+def _measures(name: str, table: CountTable, shortfall: float, coverage: float) -> Iterator[Measure]:
     figures = {
         "cells": table.cells.height,
         "error": table.deviation,
         "bound": table.cells_per_patient,
         "clear_share": table.clear_share,
         "shortfall": round(shortfall, 2),  # more digits could count a few patients
+        "coverage": round(coverage * 20) / 20,
     }
     for metric, value in figures.items():
         if value is not None:
@@ -63,6 +65,9 @@ def _measures(name: str, table: CountTable, shortfall: float) -> Iterator[Measur
     if shortfall > _MOST_SHORTFALL:
         facts = {"table": name, "reason": "bounded"}
         yield Measure("counts", "unfit", figures["shortfall"], details=facts)
+    elif coverage < _LEAST_COVERAGE:
+        facts = {"table": name, "reason": "uncovered"}
+        yield Measure("counts", "unfit", figures["coverage"], details=facts)
     if table.clear_share < _LEAST_CLEAR_SHARE:
         facts = {"table": name, "reason": "noisy"}
         yield Measure("counts", "unfit", table.clear_share, details=facts)

@@ -46,6 +46,13 @@ def measure_likeness(real: Cohort, table: SyntheticTable, seed: int) -> Findings
         for name, share in table.pooled.items()
         if share
     ]
+    for name in real.task.columns if real.task else ():
+        if made.fields[name].values.count() < 2 <= real.fields[name].values.count():
+            rows.append(_row("unfit", 1.0, details={"reason": "constant", "column": name}))
+    if table.visits:
+        written = table.visits.shares @ np.asarray(table.visits.sizes)
+        # More digits could count a few patients' records.
+        rows.append(_row("shortfall", round(float(1 - written * real.patient_count / records), 2)))
     if real.outcome and real.inputs and _fewer_of_outcome(sample) >= SMALLEST_NAMED_GROUP:
         training = made.take(np.arange(min(len(made), _SAMPLED_RECORDS)))
         areas = transfer_aurocs(sample, training, seed)

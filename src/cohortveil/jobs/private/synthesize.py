@@ -30,10 +30,15 @@ from cohortveil.synthesis.table.plan import SynthesisPlan, plan_synthesis
 
 
 def with_outcome_column(study: Study) -> Study:
-    """So that a synthetic table has the outcome's own labels, and not just 0 and 1."""
-    if not isinstance(study.outcome, TwoSided) or _has_outcome_column(study):
-        return study
-    columns = study.columns | {study.outcome.column: Column(role="sensitive")}
+    """So that a synthetic table has the outcome's own labels: not just 0 and 1, and no others."""
+    columns = dict(study.columns)
+    if isinstance(study.outcome, TwoSided) and not _has_outcome_column(study):
+        columns[study.outcome.column] = Column(role="sensitive")
+    own = study.outcome.columns if study.outcome else {}
+    classes = {header_key(name): it.values for name, it in own.items() if it}
+    for name, column in study.columns.items():
+        if (listed := classes.get(header_key(name))) and column.type == "category":
+            columns[name] = column.model_copy(update={"values": listed})
     return study.model_copy(update={"columns": columns})
 
 
@@ -70,8 +75,11 @@ def synthesize_table(
             fidelity = measure_fidelity(real, table.cohort, "record")
     findings = Findings.merged([findings, attacks, likeness, usefulness(likeness), fidelity])
     page = synthetic_page(table, plan.guarantee, study.study.synthetic)
+    source = study.data.model_copy(
+        update={"delimiter": job.cohort.delimiter or study.data.delimiter}
+    )
     writers = {
-        f"synthetic.{format}": table_writer(table, study.data, format),
+        f"synthetic.{format}": table_writer(table, source, format),
         "recipient.html": lambda file: file.write(page.encode()),
     }
     findings = with_ledger_totals(findings, book)

@@ -16,6 +16,7 @@ from cohortveil.report.page import templates
 from cohortveil.report.tables.pivot import Cell, Table
 from cohortveil.report.words.formats import brief, count, counted, percent
 from cohortveil.report.words.private import NEVER_SUPPORTED
+from cohortveil.synthesis.columns.visits import most_records
 from cohortveil.synthesis.counts.table import CountTable
 from cohortveil.synthesis.settings import COUNTS_FILE
 from cohortveil.synthesis.table.drawing import SyntheticTable
@@ -36,8 +37,14 @@ def synthetic_page(table: SyntheticTable, guarantee: Guarantee, is_demo: bool) -
     opening = (
         f"It holds {counted(len(table.cohort), 'synthetic row')}. They were drawn from noisy "
         "statistics of health records, and no row is a real person's. Each stands for one record, "
-        "such as a visit, so rates are those of records."
+        "such as a visit."
     )
+    if table.visits:
+        opening += (
+            f" No patient counts for more than {counted(most_records(table.visits), 'record')}. "
+            "If some had more, they were too few to be measured, and rates lean toward those of "
+            "the other patients."
+        )
     title = "About this synthetic table"
     return _page(title, guarantee, is_demo, opening, [columns], NEVER_SUPPORTED)
 
@@ -45,10 +52,11 @@ def synthetic_page(table: SyntheticTable, guarantee: Guarantee, is_demo: bool) -
 def counts_page(tables: Mapping[str, CountTable], guarantee: Guarantee, is_demo: bool) -> str:
     unit = guarantee.unit
     opening = (
-        f"Each count is of {unit}s, with random noise added. In 95 cases of 100, the true count "
-        "lies from low to high. A count of 0 does not show that nobody is there, nor a small one "
-        "that somebody is. Other stands for values that were not listed, or too rare to be named. "
-        "An empty key is a missing value. Both are left out unless they are common."
+        f"Each count is of {unit}s, with random noise added. In 95 cases of 100, the count without "
+        "noise lies from low to high. A count of 0 does not show that nobody is there, nor a small "
+        "one that somebody is. Other stands for values that were not listed, or too rare to be "
+        "named, so a value without a row may still occur. An empty key is a missing value. Both "
+        "are left out unless they are common."
     )
     totals = [_totals(name, table, unit) for name, table in tables.items()]
     return _page("About these counts", guarantee, is_demo, opening, totals, ())
@@ -88,7 +96,11 @@ def _notes(field: Field, table: SyntheticTable) -> Iterator[str]:
             yield "Only completed years are kept, and each is written as its middle."
     if column.separator:
         yield "A list of codes. Only the commonest are associated with other columns."
+        yield "Codes that could not be named are left out, so a list may be too short."
+    if column.type == "date":
+        yield "The year comes first, as in 2020-12-31, however the source writes dates."
     if column.type in CODE_TYPES:
+        yield "Codes have their dot, as in I50.9 or 428.0, even if the source's have none."
         yield "A rare code is written as its category or its chapter."
     if share := table.pooled.get(field.name):
         yield (

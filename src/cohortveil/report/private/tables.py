@@ -69,8 +69,9 @@ def _likeness(rows: Rows) -> Iterator[Table]:
 def _counts(document: Document) -> Table:
     return pivot(
         "The tables",
-        "A cell is clear if its count is known to within a half. A patient in more cells than "
-        "the bound counts as less than one in each, and the intervals don't allow for that.",
+        "A cell is clear if it is not Other, and its count is known to within a half. A patient in "
+        "more cells than the bound counts as less than one in each, and the intervals don't allow "
+        "for that.",
         document.of_analysis("counts"),
         ("Table", lambda row: row["table"]),
         {
@@ -79,6 +80,7 @@ def _counts(document: Document) -> Table:
             "Total in clear cells": figure("clear_share"),
             "Bound on a patient's cells": figure("bound"),
             "Total lost to the bound": figure("shortfall"),
+            "Intervals expected to hold": figure("coverage"),
         },
     )
 

@@ -118,7 +118,10 @@ def _worded(row: Row, loses: str = "loses") -> list[str]:
     if row["low"] is not None:
         fields |= {"share": f"at least {fields['share']}", "lost": f"{fields.get('lost')} or more"}
     if "line" in row:
-        fields["who"] = who = _WHO[row["line"]].format_map(row)
+        who = _WHO[row["line"]]
+        if (row["reason"], row.get("unit")) == ("scarce", "record"):
+            who = who.replace("patients", "records")
+        fields["who"] = who = who.format_map(row)
         fields["everyone"] = f"{fields['patients']} {who}" if "patients" in fields else who
     is_whole = (row["reason"], row["value"]) == ("hidden", 1)
     templates = _LOSSES["hidden_for_all" if is_whole else row["reason"]]

@@ -37,7 +37,7 @@ def signed(figure: float) -> str:
 
 
 def brief(figure: float) -> str:
-    return count(figure) if abs(figure) >= 1000 else f"{figure:.3g}"
+    return count(figure) if 1000 <= abs(figure) < 1e15 else f"{figure:.3g}"
 
 
 def percent(share: float) -> str:

@@ -52,6 +52,12 @@ def likeness_sentences(rows: Rows) -> Iterator[str]:
         what = "In a pair of columns" if metric == "pair_distance" else "In its column"
         beside = "" if fresh is None else f", against {percent(fresh)} for a fresh real sample"
         yield f"{what}, {percent(ours)} of the rows would have to move to match the source{beside}."
+    if abs(shortfall := means.value(metric="shortfall") or 0) > _FAR:
+        yield (
+            f"Its rates are biased: it gives a patient {abs(shortfall):.0%} "
+            f"{'fewer' if shortfall > 0 else 'more'} records than the source does, since frequent "
+            "visitors are too few to be measured through the noise."
+        )
     made, real = (means.value(metric="model_auroc", method=it) for it in ("synthetic", "real"))
     if made is not None and real is not None:
         yield (
@@ -96,6 +102,8 @@ def unsupported(document: Document) -> Iterator[str]:
             f"Single values of {listed(pooled)}: for over {_FAR:.0%} of patients the value was too "
             "rare to be named, and is written as a coarser one, as Other or as blank."
         )
+    if abs(rows.value(metric="shortfall") or 0) > _FAR:
+        yield "Rates of anything in which frequent visitors differ from other patients."
     if far := [it["column"] for it in _far(rows.where(metric="column_distance").subgroups())]:
         yield f"The distribution of {listed(far)}: over {_FAR:.0%} of the rows are out of place."
     pairs = [it["columns"] for it in _far(rows.where(metric="pair_distance").subgroups())]

@@ -78,14 +78,17 @@ def named_values(
         levels[0] = listed.fill_null(levels[0])
     weight /= len(levels)
     named, bins = dict[str, float](), np.full(len(weights), -1)
-    for labels in levels:
+    for level, labels in enumerate(levels):
         is_open = (bins < 0) & labels.is_not_null().to_numpy()
-        public = _DIGITS if field.column.type == "category" and not declared else ()
-        noisy = sums.selected(tally_of(labels, weights * is_open), public, weight)
-        found = {label: count for label, count in noisy.items() if label not in public}
-        # Flags and grades need only stand out from the noise, since digits are no one's secret.
-        least = (3 if _are_numbers(list(map(str, found))) else 5) * sums.deviation(weight)
-        found |= {digit: noisy[digit] for digit in public if noisy[digit] > least}
+        # Listed values, flags and grades are no one's secret, so need only stand out from noise.
+        digits = _DIGITS if field.column.type == "category" and not declared else ()
+        public = () if level else declared or digits
+        found = sums.selected(tally_of(labels, weights * is_open), public, weight)
+        listed_counts = {label: found.pop(label) for label in public}
+        least = 3.0 if _are_numbers(list(map(str, found))) else 5.0
+        if declared:  # which one absent value of the list reaches, at the most
+            least = np.sqrt(2 * np.log(len(declared)))
+        found |= {it: n for it, n in listed_counts.items() if n > least * sums.deviation(weight)}
         for label, count in merged_spellings(found).items():
             named[label] = named.get(label, 0.0) + count
         bins = np.where(is_open, places(labels, list(named)), bins)

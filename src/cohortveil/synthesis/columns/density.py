@@ -7,6 +7,7 @@ import numpy as np
 
 from cohortveil.arrays import BoolArray, FloatArray
 from cohortveil.synthesis.columns.curve import Curve, Histogram
+from cohortveil.synthesis.columns.marginal import clearest_run
 from cohortveil.synthesis.naming import CLEAR
 
 _FAINT = 0.75
@@ -28,6 +29,10 @@ class Density:
     def first(cls, edges: FloatArray, noisy: FloatArray, deviation: float) -> "Density":
         """Of bins that were fixed in advance. If they are many, most are empty."""
         found = standing_out(noisy / deviation, edges, CLEAR if len(noisy) > 20 else 2.5)
+        # In a small cohort, a skewed number is spread so thin that no one bin stands out.
+        for side in filter(np.any, (edges[:-1] < 0, edges[:-1] >= 0)):
+            scores = noisy[side] / deviation
+            found[side] |= clearest_run(scores, CLEAR + 1) & (scores > _FAINT)
         variances = np.full(len(noisy), deviation**2)
         return cls(
             edges, np.where(found, noisy, 0), variances, (Histogram(edges, noisy, deviation),)
@@ -89,7 +94,9 @@ class Density:
         gaps = (last.noisy - sums) * (sums > 0)
         by_noise = np.count_nonzero(sums) * last.deviation**2
         gain = max(0.4, 1 - by_noise / max(gaps @ gaps, 1e-9))
-        return edges, counts * (1 + gain * gaps / np.maximum(sums, 1e-9)).clip(0, 3)[bins]
+        # A clear count stands, such as a spike that the smoothing had spread over its neighbours.
+        most = np.where(gaps > CLEAR * last.deviation, np.inf, 3)
+        return edges, counts * (1 + gain * gaps / np.maximum(sums, 1e-9)).clip(0, most)[bins]
 
     def _smoothed(self, histograms: Sequence[Histogram]) -> tuple[FloatArray, FloatArray]:
         """Finer edges and their counts: those of a curve, as far as the histograms allow one."""

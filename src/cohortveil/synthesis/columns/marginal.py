@@ -1,12 +1,12 @@
 """What is known of one column. It comes from noisy counts, so any of it may be shown."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from cohortveil.arrays import FloatArray, IntArray
+from cohortveil.arrays import BoolArray, FloatArray, IntArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +34,12 @@ class Marginal:
     pooled: float = 0.0
     """The share whose value was too rare to be named, and is written as a coarser one."""
 
+    def without(self, are_gone: BoolArray) -> "Marginal":
+        """With no share for some of its labels, unless they are all that it has."""
+        shares = self.shares.copy()
+        shares[: len(self.labels)][are_gone] = 0
+        return replace(self, shares=shares / shares.sum()) if shares.any() else self
+
     def drawn(self, bins: IntArray, offsets: FloatArray) -> tuple[pl.Series, IntArray]:
         """Labels, and each row's place among them. An offset from 0 to 1 is a place in a span."""
         labels, codes = pl.Series(self.labels, dtype=pl.String), bins.astype(np.int32)
@@ -53,6 +59,19 @@ class Marginal:
 
 Measured = tuple[Marginal, IntArray]
 """A marginal, and the bin of each of the field's own values, or -1. Those are not to be shown."""
+
+
+def clearest_run(scores: FloatArray, clear: FloatArray | float) -> BoolArray:
+    """The neighbouring bins whose sum stands farthest above `clear` standard deviations, if any.
+
+    It finds what is spread too thin for any one bin to show. A run needs its last bin's `clear`.
+    """
+    starts, ends = np.triu_indices(len(scores) + 1, 1)
+    sums = np.cumsum(np.append(0, scores))
+    heights = (sums[ends] - sums[starts]) / np.sqrt(ends - starts)
+    heights -= np.broadcast_to(clear, len(scores))[ends - 1]
+    best, bins = heights.argmax(), np.arange(len(scores))
+    return np.asarray((bins >= starts[best]) & (bins < ends[best]) & (heights[best] > 0))
 
 
 def on_simplex(counts: FloatArray, total: float) -> FloatArray:

@@ -47,7 +47,7 @@ class _Decimals:
 
     def chosen(self, counts: FloatArray, deviation: float) -> int:
         """The most decimals that are common, since one in ten numbers ends in a dropped zero."""
-        common = np.flatnonzero(counts > max(CLEAR * deviation, 0.2 * counts.max()))
+        common = np.flatnonzero(counts > max((CLEAR + 1) * deviation, 0.2 * counts.max()))
         likeliest = np.argmax(counts - 0.3 * deviation * np.arange(len(counts)))
         return int(common[-1] if len(common) else likeliest)
 
@@ -155,10 +155,13 @@ def measure_numbers(
     # False blanks would trouble a script more than a few false ages over 89.
     label_counts[label_counts < deviation * np.where(np.arange(len(labels)), 2, CLEAR)] = 0
     starts, widths, counts = edges[:-1][counts > 0], np.diff(edges)[counts > 0], counts[counts > 0]
+    unseen = 0.0
     if len(counts):
         counts *= max(units - label_counts.sum(), counts.sum() / 2) / counts.sum()
         bins[is_plain] = len(labels) + _bins(steps, np.append(starts, np.inf))
-    label_counts[0] += not len(counts) and not label_counts.any()
+    elif not label_counts.any() or units - label_counts.sum() > max(CLEAR * deviation, units / 5):
+        unseen = units - label_counts.sum()
+        label_counts[0] += unseen
     shares = np.append(label_counts, counts)
     texts = pl.concat([pl.Series(labels, dtype=pl.String), scale.spelled(starts, form)])
     sizes = magnitudes(texts, field.column.type)
@@ -168,6 +171,7 @@ def measure_numbers(
         deviation / units,
         None if sizes is None else sizes.to_numpy(),
         spans=Spans(starts, widths, lambda steps: scale.spelled(steps, form)),
+        pooled=unseen / units,
     )
     return marginal, bins
 

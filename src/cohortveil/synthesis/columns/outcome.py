@@ -1,4 +1,4 @@
-"""A two-sided outcome: labels that the study reads as positive or negative."""
+"""An outcome, written so that the study can read it again. Most have two sides."""
 
 from dataclasses import replace
 
@@ -42,6 +42,17 @@ def flag_labels(field: Field, outcome: TwoSided) -> tuple[str, str]:
     known = [*declared_labels(field), *outcome.positive, "0", OTHER_LABEL, "-1"]
     positive = are_positive(pl.Series(known), field, outcome)
     return known[positive.argmin()], known[positive.argmax()]
+
+
+def as_outcome(marginal: Marginal, field: Field) -> Marginal:
+    """A class, a number or a time is never blank, and a class is one of those that are listed."""
+    labels = list(marginal.labels)
+    if listed := declared_labels(field):
+        return marginal.without(places(pl.Series(labels, dtype=pl.String), listed) < 0)
+    if field.column.type == "category":
+        labels[-2] = labels[-2] or OTHER_LABEL
+    is_blank = np.array([label is None for label in labels])
+    return replace(marginal, labels=tuple(labels)).without(is_blank)
 
 
 def measure_outcome(

@@ -21,7 +21,7 @@ from cohortveil.privacy.mechanisms import (
 from cohortveil.privacy.noise import Randomness
 from cohortveil.privacy.weighted import NoisySums
 from cohortveil.synthesis.counts.keys import chosen_keys
-from cohortveil.synthesis.counts.table import CountTable, Labels
+from cohortveil.synthesis.counts.table import COVERAGE, CountTable, Labels
 from cohortveil.synthesis.naming import places
 
 _CELL, _CELLS = "__cell", "__cells"
@@ -62,12 +62,16 @@ class TablePlan:
         counts = noisy.reshape(shape) / _PARTS
         return CountTable.of(labels, counts, scale / _PARTS, bound if self.has_repeats else None)
 
-    def shortfall(self, table: CountTable) -> float:
-        """The share by which the bound lowers the total. It is exact, so only the board sees it."""
+    def bias(self, table: CountTable) -> tuple[float, float]:
+        """The share by which the bound lowers the total, and the share of intervals that can be
+        expected to hold their count, among cells with patients. Only the board may see these.
+        """
         if table.cells_per_patient is None:
-            return 0.0
-        _, sizes, units = self._memberships(table.keys)
-        return float(1 - _parts(sizes, table.cells_per_patient) @ units / (_PARTS * units.sum()))
+            return 0.0, COVERAGE
+        cells, sizes, units = self._memberships(table.keys)
+        lost = (1 - _parts(sizes, table.cells_per_patient) / _PARTS) * units
+        by_cell = np.bincount(np.unique(cells, return_inverse=True)[1], lost)
+        return float(lost.sum() / units.sum()), table.coverage(by_cell)
 
     def _memberships(self, labels: Labels) -> tuple[IntArray, IntArray, IntArray]:
         """A cell, a number of cells, and how many units are in that cell and in so many."""

@@ -13,7 +13,8 @@ from cohortveil.data.spelling import HIDDEN_LABEL
 from cohortveil.synthesis.columns.marginal import on_simplex
 from cohortveil.synthesis.naming import CLEAR
 
-_REACH = NormalDist().inv_cdf(0.975)
+COVERAGE = 0.95
+_REACH = NormalDist().inv_cdf((1 + COVERAGE) / 2)
 _SMALL = 2.5
 """Standard deviations below which a cell may be one that noise has lifted from nothing."""
 Labels = Mapping[str, Sequence[str | None]]
@@ -59,9 +60,17 @@ class CountTable:
 
     @property
     def clear_share(self) -> float:
-        """The share of the total that lies in cells known to within a half."""
-        counts = self.cells["count"].to_numpy()
-        return float(counts[counts > 2 * _REACH * self.deviation].sum() / max(counts.sum(), 1))
+        """The share of the total that lies in cells known to within a half, and not in Other."""
+        is_clear = pl.col("count") > 2 * _REACH * self.deviation
+        named = (pl.col(name).ne_missing(labels[-2]) for name, labels in self.keys.items())
+        clear = self.cells.filter(is_clear, *named)
+        return float(clear["count"].sum() / max(self.cells["count"].sum(), 1))
+
+    def coverage(self, biases: FloatArray) -> float:
+        """The expected share of intervals that hold counts which are off by so much."""
+        below = np.vectorize(NormalDist().cdf)
+        shifts, cells = np.unique((biases / self.deviation).round(2), return_counts=True)
+        return float(np.average(below(_REACH - shifts) - below(-_REACH - shifts), weights=cells))
 
 
 def _sums(cells: FloatArray | IntArray, axis: int | None) -> FloatArray:

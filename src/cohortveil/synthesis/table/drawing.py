@@ -30,6 +30,8 @@ class SyntheticTable:
     """In memory. Each row is a person."""
     pooled: Mapping[str, float]
     """For each column, the share of patients whose value is written as a coarser one."""
+    visits: Marginal | None = None
+    """The records that a patient was taken to have, if there can be several."""
 
     def labels(self) -> pl.DataFrame:
         table, fields = self.cohort.table, self.cohort.fields
@@ -77,7 +79,7 @@ def drawn_table(
     if task:
         codes[LABEL] = pl.Series(task.labels_of(made[task.column])).gather(codes[task.column])
     frame = nw.from_native(pl.DataFrame(codes))
-    return SyntheticTable(Cohort(frame, made, rows, task, synthetic=True), pooled)
+    return SyntheticTable(Cohort(frame, made, rows, task, synthetic=True), pooled, visits.marginal if visits else None)
 
 
 def _bins(

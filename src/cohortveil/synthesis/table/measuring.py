@@ -17,14 +17,14 @@ from cohortveil.synthesis.columns.categories import category_weight, measure_cat
 from cohortveil.synthesis.columns.code_lists import code_list_weight, measure_code_list
 from cohortveil.synthesis.columns.marginal import Marginal, Measured
 from cohortveil.synthesis.columns.numbers import measure_numbers, number_weights
-from cohortveil.synthesis.columns.outcome import measure_outcome
+from cohortveil.synthesis.columns.outcome import as_outcome, measure_outcome
 from cohortveil.synthesis.columns.visits import MOST_RECORDS, measure_visits
 from cohortveil.synthesis.table.basis import Basis, basis_of, outcome_basis, visits_basis
 from cohortveil.synthesis.table.moments import Moments, PairQuery, feature_owners, feature_places
 from cohortveil.synthesis.table.shrinkage import Evidence
 from cohortveil.synthesis.weights import WEIGHT
 
-_OUTCOME_SHARE, _VISITS_SHARE = 0.04, 0.1
+_OUTCOME_SHARE, _VISITS_SHARE = 0.04, 0.2
 """Of the histograms' budget."""
 _VISITS_PAIRS, _VISITS_WITH_OUTCOME = 0.1, 0.04
 """Of the moments' budget."""
@@ -121,6 +121,10 @@ def measure(
             found[name] = name, measure_numbers(*given, number_weights(histograms.is_scarce))
         else:
             found[name] = name, measure_categories(*given)
+    for name in cohort.task.columns if cohort.task else ():
+        if name in found and not (name == cohort.outcome and isinstance(cohort.task, TwoSided)):
+            marginal, bins = found[name][1]
+            found[name] = name, (as_outcome(marginal, cohort.fields[name]), bins)
 
     noise = of_pairs.deviation(0.6) * len(found) / units
     most = int(np.clip(_ALL_CELLS / len(found), _FEWEST_CELLS, _MOST_CELLS))
