@@ -239,7 +239,9 @@ def test_it_starts_without_the_slow_libraries(study):
     assert not {"sklearn", "numba", "scipy", "dp_accounting", "matplotlib"} & set(loaded)
 
 
-def test_the_file_has_the_sources_delimiter_and_a_command_on_it_says_what_to_change(command, tmp_path):
+def test_the_file_has_the_sources_delimiter_and_a_command_on_it_says_what_to_change(
+    command, tmp_path
+):
     cohortveil.synthetic_records(3_000).write_csv(tmp_path / "source.csv", separator=";")
     study, made = tmp_path / "study.toml", tmp_path / "out" / "synthetic.csv"
     lines = ["[data]", 'path = "source.csv"', 'patient = "patient_id"', "[columns]"]

@@ -112,7 +112,9 @@ def open_extract(
 
 def _extract_of(table: SourceTable) -> Extract:
     origins = _origins(table, LINE) | {LINE: Origin(table.origin, table.counts, LINE)}
-    return Extract(table.frame, origins, table.header, table.skipped, table.may_lack_header, table.delimiter)
+    return Extract(
+        table.frame, origins, table.header, table.skipped, table.may_lack_header, table.delimiter
+    )
 
 
 def _origins(table: SourceTable, lines: str) -> dict[str, Origin]:

@@ -48,7 +48,7 @@ def measure_likeness(real: Cohort, table: SyntheticTable, seed: int) -> Findings
     ]
     for name in real.task.columns if real.task else ():
         if made.fields[name].values.count() < 2 <= real.fields[name].values.count():
-            rows.append(_row("unfit", 1.0, details={"reason": "constant", "column": name}))
+            rows.append(_row("unfit", 1.0, details={"reason": "lost_outcome", "column": name}))
     if table.visits:
         written = table.visits.shares @ np.asarray(table.visits.sizes)
         # More digits could count a few patients' records.

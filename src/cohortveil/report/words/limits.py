@@ -62,14 +62,15 @@ _USELESS = {
     "match the source.",
     "untrained": "It is useless for prediction: a model trained on it reaches an AUROC of "
     "{value:.2f}, against {real:.2f} from real records.",
-    "constant": "It is useless for studying the outcome: too few values of '{column}' stand clear "
-    "of the noise. Give [outcome] its classes or range, or use fewer columns.",
+    "lost_outcome": "It is useless for studying the outcome: too few values of '{column}' stand "
+    "clear of the noise. Give [outcome] its classes or range, or use fewer columns.",
     "noisy": "The table '{table}' is useless: only {value:.0%} of its total lies in named cells "
     "that stand clear of the noise. Use fewer columns, or generalize them.",
     "bounded": "The table '{table}' is misleading: the bound on a patient's cells lowers its total "
     "by {value:.0%}, which its intervals don't allow for. Raise cells_per_patient.",
     "uncovered": "The table '{table}' is misleading: the bound on a patient's cells lowers its "
-    "counts, so only about {value:.0%} of its intervals hold the true one. Raise cells_per_patient.",
+    "counts, so only about {value:.0%} of its intervals hold the true one. Raise "
+    "cells_per_patient.",
     "unmeasured": "It may be useless: too few patients were held back to measure it.",
 }
 

@@ -70,7 +70,7 @@ class TablePlan:
             return 0.0, COVERAGE
         cells, sizes, units = self._memberships(table.keys)
         lost = (1 - _parts(sizes, table.cells_per_patient) / _PARTS) * units
-        by_cell = np.bincount(np.unique(cells, return_inverse=True)[1], lost)
+        by_cell = np.bincount(np.unique(cells, return_inverse=True)[1], lost).astype(np.float64)
         return float(lost.sum() / units.sum()), table.coverage(by_cell)
 
     def _memberships(self, labels: Labels) -> tuple[IntArray, IntArray, IntArray]:

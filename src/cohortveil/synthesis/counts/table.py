@@ -63,8 +63,10 @@ class CountTable:
         """The share of the total that lies in cells known to within a half, and not in Other."""
         is_clear = pl.col("count") > 2 * _REACH * self.deviation
         named = (pl.col(name).ne_missing(labels[-2]) for name, labels in self.keys.items())
-        clear = self.cells.filter(is_clear, *named)
-        return float(clear["count"].sum() / max(self.cells["count"].sum(), 1))
+        clear, total = (
+            it["count"].sum() for it in (self.cells.filter(is_clear, *named), self.cells)
+        )
+        return int(clear) / max(int(total), 1)
 
     def coverage(self, biases: FloatArray) -> float:
         """The expected share of intervals that hold counts which are off by so much."""

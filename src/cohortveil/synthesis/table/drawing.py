@@ -79,7 +79,9 @@ def drawn_table(
     if task:
         codes[LABEL] = pl.Series(task.labels_of(made[task.column])).gather(codes[task.column])
     frame = nw.from_native(pl.DataFrame(codes))
-    return SyntheticTable(Cohort(frame, made, rows, task, synthetic=True), pooled, visits.marginal if visits else None)
+    return SyntheticTable(
+        Cohort(frame, made, rows, task, synthetic=True), pooled, visits.marginal if visits else None
+    )
 
 
 def _bins(
