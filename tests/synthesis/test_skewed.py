@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 import cohortveil
+from cohortveil.report.words.formats import brief
 from cohortveil.synthesis.table.plan import plan_synthesis
 
 NUMBER, CATEGORY = {"role": "feature", "type": "number"}, {"role": "feature"}
@@ -142,3 +143,7 @@ def test_a_table_whose_outcome_is_lost_in_the_noise_is_called_useless():
     study = {"columns": {"x": CATEGORY}, "outcome": {"column": "y", "type": "classes"}}
     unfit = cohortveil.synthesize(study, table).select(metric="unfit")
     assert "useless for studying the outcome" in unfit[0].details["summary"]
+
+
+def test_an_odds_ratio_that_an_outlier_blows_up_stays_short():
+    assert (brief(2.39e52), brief(12_345)) == ("2.39e+52", "12,345")
