@@ -1,21 +1,40 @@
 """The one way in which Python functions become machine code."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, TypeVar, cast
 
-import numba
-
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _Kernel:
+    """Numba is slow to import, so only a command that calls a kernel does."""
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        self._function, self._options = function, options
+
+    @cached_property
+    def _compiled(self) -> Any:
+        import numba
+
+        try:
+            return numba.njit(cache=True, nogil=True, **self._options)(self._function)
+        except RuntimeError:  # nowhere to write, as in a locked-down container
+            return numba.njit(nogil=True, **self._options)(self._function)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._compiled(*arguments)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """Lets one kernel call another."""
+        return self._compiled._numba_type_
 
 
 def kernel(**options: Any) -> Callable[[Function], Function]:
     """`numba.njit`, cached on disk and without the GIL, that keeps the function's type."""
 
-    def compile_lazily(function: Function) -> Function:
-        try:
-            compiled = numba.njit(cache=True, nogil=True, **options)(function)
-        except RuntimeError:  # nowhere to write, as in a locked-down container
-            compiled = numba.njit(nogil=True, **options)(function)
-        return cast(Function, compiled)
+    def wrap(function: Function) -> Function:
+        return cast(Function, _Kernel(function, options))
 
-    return compile_lazily
+    return wrap

@@ -236,7 +236,8 @@ def test_it_starts_without_the_slow_libraries(study):
     script = f"import cohortveil, json, sys; cohortveil.synthesize({str(study)!r})\n"
     script += "print(json.dumps(list(sys.modules)))"
     loaded = json.loads(subprocess.check_output([sys.executable, "-c", script]))
-    assert not {"sklearn", "numba", "scipy", "dp_accounting", "matplotlib"} & set(loaded)
+    slow = {"sklearn", "numba", "scipy.special", "scipy.stats", "dp_accounting", "matplotlib"}
+    assert not slow & set(loaded)
 
 
 def test_the_file_has_the_sources_delimiter_and_a_command_on_it_says_what_to_change(

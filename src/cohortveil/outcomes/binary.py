@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import polars as pl
 import pydantic
-from scipy.special import expit, logit, softmax
+import scipy
 
 from cohortveil.arrays import BoolArray, FloatArray
 from cohortveil.data.field import Field
@@ -38,13 +38,13 @@ class BinaryHead(Head):
         return TreeTargets("classes", truth.labels.astype(np.intp))
 
     def _answers(self, logits: FloatArray) -> FloatArray:
-        return np.asarray(expit(logits[:, 0]))
+        return np.asarray(scipy.special.expit(logits[:, 0]))
 
     def shown(self, answers: FloatArray) -> dict[str, FloatArray]:
         return {"risk": answers}
 
     def logits_of(self, shown: FloatArray) -> FloatArray:
-        return np.asarray(logit(shown))
+        return np.asarray(scipy.special.logit(shown))
 
     def _to_onnx(self, graph: Graph, logits: str) -> str:
         return graph.add("Sigmoid", logits)
@@ -53,7 +53,7 @@ class BinaryHead(Head):
         return [Effect("odds_ratio", None, np.exp(self.slope * changes[:, 0]))]
 
     def curvature(self, positions: FloatArray, start: Start) -> FloatArray:
-        return np.asarray(expit(positions) * expit(-positions))
+        return np.asarray(scipy.special.expit(positions) * scipy.special.expit(-positions))
 
 
 class TwoSided(Task):
@@ -113,7 +113,11 @@ class Binary(TwoSided):
         if outputs.shape[1] > 2:
             raise InputError("The network must have one output, or two: negative, then positive.")
         if are_logits:
-            outputs = softmax(outputs, axis=1) if outputs.shape[1] == 2 else expit(outputs)
+            outputs = (
+                scipy.special.softmax(outputs, axis=1)
+                if outputs.shape[1] == 2
+                else scipy.special.expit(outputs)
+            )
         return np.clip(outputs, 0, 1)
 
     def training_values(self, truth: Truth, classes: Any = None) -> Any:

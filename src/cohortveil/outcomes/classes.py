@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 import polars as pl
 import pydantic
+import scipy
 from pydantic import PrivateAttr, model_validator
-from scipy.special import softmax
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.data.cohort import Cohort
@@ -69,7 +69,7 @@ class ClassesHead(Head):
         return TreeTargets("classes", places, None if places.min() >= 0 else 1.0 * (places >= 0))
 
     def _answers(self, logits: FloatArray) -> FloatArray:
-        return np.asarray(softmax(logits, axis=1))
+        return np.asarray(scipy.special.softmax(logits, axis=1))
 
     def shown(self, answers: FloatArray) -> dict[str, FloatArray]:
         return {f"risk_{name}": answers[:, place] for place, name in enumerate(self.classes)}
@@ -93,7 +93,7 @@ class ClassesHead(Head):
 
         Its square is in proportion to the loss's curvature in the slope.
         """
-        chances, moves = softmax(logits, axis=1), logits - start.logits
+        chances, moves = scipy.special.softmax(logits, axis=1), logits - start.logits
         moves = moves - (chances * moves).sum(axis=1, keepdims=True)
         return np.asarray(np.sqrt((chances * moves**2).sum(axis=1) / _CURVATURE))
 
@@ -103,7 +103,7 @@ class ClassesHead(Head):
     def frame(
         self, centre: float, spread: float, curvature: float, start: Start
     ) -> tuple[FloatArray, float, FloatArray]:
-        shares = softmax(start.logits)
+        shares = scipy.special.softmax(start.logits)
         curvatures = np.array([curvature, *(shares * (1 - shares) + 0.01)])
         return np.array(start.logits), float(np.hypot(centre, spread)), curvatures
 
@@ -258,7 +258,11 @@ class Classes(Task):
         )
 
     def from_network(self, outputs: FloatArray, are_logits: bool) -> FloatArray:
-        return np.asarray(softmax(outputs, axis=1)) if are_logits else np.clip(outputs, 0, 1)
+        return (
+            np.asarray(scipy.special.softmax(outputs, axis=1))
+            if are_logits
+            else np.clip(outputs, 0, 1)
+        )
 
     def training_values(self, truth: Truth, classes: Any = None) -> Any:
         places = self._places_in(None if classes is None else list(classes))[self.strata(truth)]

@@ -5,8 +5,8 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import polars as pl
+import scipy
 from pydantic import PositiveFloat, PrivateAttr, model_validator
-from scipy.special import expit, ndtr, ndtri
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.data.cohort import Cohort
@@ -123,9 +123,13 @@ class Number(Task):
             known, (0.25, 0.5, 0.75), weights=weights, method="inverted_cdf"
         ).tolist()
         read._quartiles = low, middle, min(high, float(known[known < known.max()].max()))
-        knots = np.quantile(known, ndtr(_SCORES), weights=weights, method="inverted_cdf")
+        knots = np.quantile(
+            known, scipy.special.ndtr(_SCORES), weights=weights, method="inverted_cdf"
+        )
         knots, places = np.unique(knots, return_inverse=True)
-        scores = ndtri(np.bincount(places, ndtr(_SCORES)) / np.bincount(places))
+        scores = scipy.special.ndtri(
+            np.bincount(places, scipy.special.ndtr(_SCORES)) / np.bincount(places)
+        )
         if len(knots) < 2:
             knots, scores = np.array([known.min(), known.max()]), np.array([-1.0, 1.0])
         read._knots, read._scores = tuple(knots), tuple(scores)
@@ -182,7 +186,7 @@ class Number(Task):
         return float(truth.values.mean()) if len(truth) else 0.0
 
     def risks(self, answers: FloatArray) -> FloatArray:
-        return np.asarray(expit((answers - self._quartiles[1]) / self._deviation))
+        return np.asarray(scipy.special.expit((answers - self._quartiles[1]) / self._deviation))
 
     def strata(self, truth: Truth) -> IntArray:
         return np.searchsorted(sorted(self._quartiles), truth.values)

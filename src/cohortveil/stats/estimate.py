@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+import scipy
 
 from cohortveil.arrays import FloatArray
 from cohortveil.findings import Measure
@@ -71,12 +71,14 @@ class Estimate:
         if not (replicates.size and np.isfinite(self.value)):
             return np.nan, np.nan
         below = np.mean(replicates < self.value) + np.mean(replicates == self.value) / 2
-        bias = ndtri(np.clip(below, 0.5 / replicates.size, 1 - 0.5 / replicates.size))
+        bias = scipy.special.ndtri(np.clip(below, 0.5 / replicates.size, 1 - 0.5 / replicates.size))
         squares = self.influence * self.influence
         spread = squares.sum() ** 1.5
         acceleration = squares @ self.influence / (6 * spread) if spread > 0 else 0.0
-        shifted = bias + ndtri([TAIL, 1 - TAIL])
-        low, high = np.quantile(replicates, ndtr(bias + shifted / (1 - acceleration * shifted)))
+        shifted = bias + scipy.special.ndtri([TAIL, 1 - TAIL])
+        low, high = np.quantile(
+            replicates, scipy.special.ndtr(bias + shifted / (1 - acceleration * shifted))
+        )
         return min(float(low), self.value), max(float(high), self.value)
 
     def measure(self, analysis: str, metric: str, **fields: Any) -> Measure:

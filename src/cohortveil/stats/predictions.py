@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, logit
+import scipy
 
 from cohortveil.arrays import BoolArray, FloatArray, IntArray
 from cohortveil.findings import SMALLEST_NAMED_GROUP, Measure
@@ -63,7 +63,7 @@ class Predictions:
 
     def calibration_line(self) -> tuple[Estimate, Estimate]:
         """The slope of the outcome on the risks' logits, and the intercept at a slope of 1."""
-        logits = logit(self.risks.clip(1e-9, 1 - 1e-9))
+        logits = scipy.special.logit(self.risks.clip(1e-9, 1 - 1e-9))
         ones, centred = np.ones(len(logits)), logits - logits.mean()
         slope = self._coefficient(np.array([centred, ones]), 0 * logits)
         return slope, self._coefficient(ones[None], logits)
@@ -72,7 +72,7 @@ class Predictions:
         """The first of a logistic regression, by Newton's method. Undefined if that diverges."""
         weights, fitted = self._weights, np.zeros(len(inputs))
         for _ in range(_NEWTON_STEPS):
-            risks = expit(offsets + fitted @ inputs)
+            risks = scipy.special.expit(offsets + fitted @ inputs)
             curvature = (inputs * (weights * risks * (1 - risks))) @ inputs.T
             if not np.linalg.det(curvature) > 1e-9:
                 break
