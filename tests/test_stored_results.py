@@ -1,13 +1,17 @@
-"""What an earlier release stored opens whole. Models and ledgers have such tests of their own."""
+"""What a release stored opens whole. Models and ledgers of format 1 have their own tests."""
 
 import json
 from pathlib import Path
 
+import numpy as np
+import polars as pl
 import pytest
 
 import cohortveil
+from cohortveil.privacy.ledger import Ledger
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "format1"
+FORMAT_2 = FORMAT_1.with_name("format2")
 
 
 def test_results_of_format_1_open_whole_and_draw_their_report():
@@ -49,3 +53,32 @@ def test_a_format_1_key_gives_the_same_pseudonyms_and_shifts():
     }
     table = cohortveil.deidentify(study, cohortveil.synthetic_records(12)).table
     assert table.sort(table.columns).write_csv() == (FORMAT_1 / "pseudonyms.csv").read_text()
+
+
+@pytest.mark.parametrize("command", ["train", "deidentify", "synthesize"])
+def test_results_of_format_2_open_whole_and_draw_their_report(command):
+    path = FORMAT_2 / f"{command}.json"
+    results, stored = cohortveil.load_results(path), json.loads(path.read_bytes())
+    again = json.loads(results.to_json())
+    assert (again["provenance"], again["measures"]) == (stored["provenance"], stored["measures"])
+    for part, keys in {
+        "verdicts": ("outcome", "facts"),
+        "decisions": ("decision", "facts"),
+    }.items():
+        for old, new in zip(stored[part], again[part], strict=True):
+            assert [old[key] for key in keys] == [new[key] for key in keys]
+    assert "<table" in results.to_html()
+
+
+@pytest.mark.parametrize("outcome", ["binary", "classes", "number", "survival"])
+def test_a_model_of_format_2_gives_the_same_answers(outcome):
+    scored = pl.read_csv(FORMAT_2 / "scored.csv")
+    answers = cohortveil.predict(FORMAT_2 / f"{outcome}.safetensors", scored)
+    expected = scored.select(f"^{outcome}_.*$").to_numpy()
+    assert np.asarray(answers).reshape(expected.shape) == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_study_and_a_ledger_of_format_2_open():
+    assert cohortveil.load_study(FORMAT_2 / "study.toml").outcome.horizons == (2, 5)
+    (total,) = Ledger(FORMAT_2 / "ledger.json").read().totals()
+    assert total.epsilon == pytest.approx(2.47, abs=0.005)

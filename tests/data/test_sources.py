@@ -115,7 +115,7 @@ def zipped(**members):
 
 
 def test_packed_files(read, saved):
-    assert read(saved(gzip.compress(CLEAN.encode()), "data.csv.gz")) == EXPECTED
+    assert read(saved(gzip.compress(CLEAN.encode(), mtime=0), "data.csv.gz")) == EXPECTED
     assert read(saved(zipped(a=CLEAN), "one.zip")) == EXPECTED
     two = saved(zipped(a="x,y\n" * 30, b=CLEAN), "two.zip")
     assert read(two, member="b.csv") == EXPECTED
@@ -182,7 +182,7 @@ def test_frames(read):
         ("data.csv", CLEAN.replace("I10", "I" * (LONGEST_CELL + 1)), "Line 3 .* above the limit"),
         ("data.csv", "x," * MOST_COLUMNS + HEADER, "The limit is 20,000"),
         ("data.csv", CLEAN.encode("utf-16-le"), "utf-16"),
-        ("data.csv.gz", gzip.compress(CLEAN.encode())[:-20], "can't be unpacked"),
+        ("data.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-20], "can't be unpacked"),
         ("data.zip", CLEAN, "can't be unpacked"),
         ("data.parquet", CLEAN, "can't be read as Parquet"),
         ("data.xlsx", CLEAN, "can't be read as a workbook"),
@@ -205,7 +205,7 @@ def test_files_that_unpack_too_far_are_refused(read, saved, monkeypatch):
     content = CLEAN + "\n" * 10**7
     for path in (
         saved(zipped(a=content), "a.zip"),
-        saved(gzip.compress(content.encode()), "a.csv.gz"),
+        saved(gzip.compress(content.encode(), mtime=0), "a.csv.gz"),
     ):
         with pytest.raises(InputError, match="unpacks to more than the limit"):
             read(path)
