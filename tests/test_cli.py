@@ -137,7 +137,7 @@ def test_an_internal_error_quotes_nothing(command, study, monkeypatch):
     def fail(*_):
         raise RuntimeError(patient)
 
-    monkeypatch.setattr("cohortveil.api.read_input", fail)
+    monkeypatch.setattr("cohortveil.delivery.read_input", fail)
     status, _, error = command("risk", study)
     assert (status, "RuntimeError" in error, patient in error) == (1, True, False)
 
@@ -200,7 +200,7 @@ def test_an_interruption_says_what_was_kept(command, study, tmp_path, monkeypatc
 
     save = Checkpoints.save
     monkeypatch.setattr(Checkpoints, "save", lambda *given: interrupt(save(*given)))
-    monkeypatch.setattr("cohortveil.api.provenance", interrupt)
+    monkeypatch.setattr("cohortveil.delivery.provenance", interrupt)
     assert interrupted("risk") == "Interrupted. Nothing was written.\n"
     assert f"1 finished run(s) are kept in {tmp_path}/run" in interrupted("run", "--workers", 1)
     assert "study.ledger.json was written, and is kept" in interrupted("train", "--workers", 1)
