@@ -86,3 +86,9 @@ def test_an_older_product_is_never_seen_beside_a_newer_report(tmp_path, monkeypa
         publish(tmp_path, written(b"new"), outdated=["table"])
     found = {path.name.split("-")[0]: path.read_bytes() for path in tmp_path.iterdir()}
     assert found == {"report": b"new", "superseded": b"old"}
+
+
+def test_output_needs_no_proc(tmp_path, monkeypatch):
+    monkeypatch.setattr("cohortveil.output._DESCRIPTORS", tmp_path / "absent")
+    publish(tmp_path / "out", {"a": writing(b"1")})
+    assert {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()} == {"a": b"1"}

@@ -13,6 +13,7 @@ from typing import BinaryIO
 from cohortveil.errors import InputError
 
 FileWriter = Callable[[BinaryIO], object]
+_DESCRIPTORS = Path("/proc/self/fd")
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ def _stage(target: Path, writer: Writer, cleanup: ExitStack) -> Callable[[], obj
     def commit() -> None:
         if nameless is not None:
             # Only with a dir_fd does Python call linkat, which can follow the /proc link.
-            os.link(f"/proc/self/fd/{nameless}", hidden, src_dir_fd=nameless)
+            os.link(_DESCRIPTORS / str(nameless), hidden, src_dir_fd=nameless)
         file.close()
         hidden.replace(target)
 
@@ -131,6 +132,8 @@ def _discard(file: BinaryIO) -> None:
 
 def _open_nameless(folder: Path) -> int | None:
     """A file with no name yet, so that not even a kill leaves it behind. Linux only."""
+    if not _DESCRIPTORS.is_dir():
+        return None
     try:
         return os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o600)
     except (AttributeError, OSError):
