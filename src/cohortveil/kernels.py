@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -22,8 +23,7 @@ class _Kernel:
         except RuntimeError:  # nowhere to write, as in a locked-down container
             return numba.njit(nogil=True, **self._options)(self._function)
 
-    def __call__(self, *arguments: Any) -> Any:
-        return self._compiled(*arguments)
+    __call__ = property(attrgetter("_compiled"))  # a method would add a frame to every call
 
     @property
     def _numba_type_(self) -> Any:

@@ -1,5 +1,8 @@
+import hashlib
+
 import numpy as np
 import pytest
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from scipy import stats
 
 from cohortveil.learn.sgd.plan import TrainingPlan
@@ -65,3 +68,12 @@ def test_batches_are_poisson_samples():
     assert coins.sum(axis=1).var() == pytest.approx(50 * 0.2 * 0.8, rel=0.04)
     two_steps = np.hstack([coins[1:], coins[:-1]])
     assert abs(np.corrcoef(two_steps.T) - np.eye(100)).max() < 0.035
+
+
+def test_the_keystream_is_aes_in_counter_mode_and_never_repeats_a_nonce(monkeypatch):
+    monkeypatch.setattr("cohortveil.privacy.noise._BYTES_PER_NONCE", 64)
+    randomness, key = Randomness(7), hashlib.sha256(b"7").digest()
+    for nonce in range(3):
+        counter = modes.CTR(nonce.to_bytes(12) + (2).to_bytes(4))
+        expected = Cipher(algorithms.AES(key), counter).encryptor().update(bytes(64))
+        assert randomness.words(8).tobytes() == expected

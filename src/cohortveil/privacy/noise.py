@@ -1,17 +1,19 @@
 """The cryptographic generator behind all sampling and noise."""
 
 import hashlib
+import itertools
 import secrets
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
 from numpy.typing import NDArray
 
 from cohortveil.arrays import FloatArray, IntArray
+from cohortveil.privacy.box_muller import add_box_muller
 
 SMALLEST_DELTA = 1e-10
 """Noise ends at 9.4 deviations, and has under 1e-13 of its mass within 2 of that end."""
-_PAIRS_AT_ONCE = 1 << 14
+_PAIRS_AT_ONCE, _BYTES_PER_NONCE = 1 << 14, 1 << 32
 _ZEROS = memoryview(bytes(12 * _PAIRS_AT_ONCE))
 
 
@@ -23,12 +25,21 @@ class Randomness:
             key = secrets.token_bytes(32)
         else:
             key = hashlib.sha256(str(int(seed)).encode()).digest()
-        self._keystream = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
+        # GCM's keystream is counter mode's, and OpenSSL makes it twice as fast.
+        nonces = (modes.GCM(number.to_bytes(12)) for number in itertools.count())
+        self._streams = (Cipher(algorithms.AES(key), nonce).encryptor() for nonce in nonces)
+        self._stream, self._used = next(self._streams), 0
         self._bytes = bytearray(len(_ZEROS) + 16)
         self._noise_words = np.frombuffer(self._bytes, "<u4")
 
+    def _keystream(self, size: int) -> CipherContext:
+        self._used += size
+        if self._used > _BYTES_PER_NONCE:
+            self._stream, self._used = next(self._streams), size
+        return self._stream
+
     def words(self, count: int) -> NDArray[np.uint64]:
-        return np.frombuffer(self._keystream.update(bytes(8 * count)), "<u8")
+        return np.frombuffer(self._keystream(8 * count).update(bytes(8 * count)), "<u8")
 
     def public_seed(self) -> int:
         """A seed for another library, for choices that need not stay secret."""
@@ -62,9 +73,8 @@ class Randomness:
 
     def add_noise(self, values: FloatArray, deviation: float) -> None:
         """Add Gaussian noise in place. Its tails reach 9.4 deviations."""
-        from cohortveil.privacy.box_muller import add_box_muller  # Numba takes a second to start
-
         for start in range(0, len(values), 2 * _PAIRS_AT_ONCE):
             block = values[start : start + 2 * _PAIRS_AT_ONCE]
-            self._keystream.update_into(_ZEROS[: 12 * ((len(block) + 1) // 2)], self._bytes)
+            size = 12 * ((len(block) + 1) // 2)
+            self._keystream(size).update_into(_ZEROS[:size], self._bytes)
             add_box_muller(block, self._noise_words, deviation)

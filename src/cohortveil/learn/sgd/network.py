@@ -16,7 +16,7 @@ from cohortveil.learn.sgd import clipping
 from cohortveil.learn.sgd.linear import LinearLearner
 from cohortveil.learn.sgd.optimizer import Tuning
 from cohortveil.learn.sgd.plan import TrainingPlan
-from cohortveil.learn.sgd.products import add_sparse_gradient, add_sparse_product
+from cohortveil.learn.sgd.products import add_sparse_gradient, add_sparse_product, aligned_zeros
 from cohortveil.outcomes.losses import SOFTMAX, derivatives
 from cohortveil.privacy.noise import Randomness
 
@@ -45,11 +45,13 @@ class Network:
     def inspect(self, layout: MatrixLayout, members: Cohort, search: Search) -> None:
         """Weights are sums of gradients, and hold no row."""
 
-    def forward(self, rows: DesignRows) -> tuple[list[FloatArray], FloatArray]:
-        """Each layer's dense inputs, and the logits."""
+    def forward(
+        self, rows: DesignRows, room: FloatArray | None = None
+    ) -> tuple[list[FloatArray], FloatArray]:
+        """Each layer's dense inputs, and the logits. `room` takes the first layer's outputs."""
         first, split = self.layers[0], rows.dense.shape[1]
         inputs = [rows.dense]
-        outputs = np.dot(rows.dense, first.weights[:split])
+        outputs = np.dot(rows.dense, first.weights[:split], room)
         add_sparse_product(outputs, rows.entries, first.weights[split:])
         for below, layer in itertools.pairwise(self.layers):
             clipping.activate(outputs, below.bias)
@@ -66,13 +68,16 @@ class NetworkLearner:
         design = examples.design
         shapes = list(itertools.pairwise([design.width, *hidden, examples.outputs]))
         self.units = examples.units
-        self.parameters = np.zeros(sum((i + 1) * o for i, o in shapes), np.float32)
+        self.parameters = aligned_zeros(sum((i + 1) * o for i, o in shapes)).ravel()
         self.network = network_in(self.parameters, examples, hidden)
         self._examples = examples
-        self._has_long_units = np.diff(examples.starts).max(initial=0) > _LONGEST_UNIT
-        self._gradient = np.zeros_like(self.parameters)
+        longest = int(np.diff(examples.starts).max(initial=0))
+        self._has_long_units = longest > _LONGEST_UNIT
+        rooms = (aligned_zeros(max(longest, _ROWS_AT_ONCE), shapes[0][1]) for _ in range(2))
+        self._first_outputs, self._first_errors = rooms
+        self._gradient = aligned_zeros(len(self.parameters)).ravel()
         self._layer_gradients = network_in(self._gradient, examples, hidden).layers
-        self._scratch = np.zeros((design.sparse.shape[1], shapes[0][1]), np.float32)
+        self._scratch = aligned_zeros(design.sparse.shape[1], shapes[0][1])
         self._ones = np.ones(len(design), np.float32)
         for weights, _ in self.network.layers if hidden else ():
             uniform = randomness.uniform(weights.size).reshape(weights.shape)
@@ -99,7 +104,7 @@ class NetworkLearner:
         return own * clip / max(clip, norm) if np.isfinite(norm) else np.zeros_like(own)
 
     def _block_sum(self, block: Block, clip: float | None) -> FloatArray:
-        inputs, logits = self.network.forward(block.rows)
+        inputs, logits = self.network.forward(block.rows, self._first_outputs[: len(block.targets)])
         errors = self._errors(inputs, logits, block.targets)
         if clip is not None:
             factors = self._clipping_factors(block, inputs, errors, clip)
@@ -119,7 +124,8 @@ class NetworkLearner:
         """The derivative of each record's loss at each layer's outputs."""
         errors = [derivatives(self._examples.loss, logits, targets)]
         for layer, activations in zip(self.network.layers[:0:-1], inputs[:0:-1], strict=True):
-            errors.insert(0, np.dot(errors[0], layer.weights.T))
+            room = self._first_errors[: len(logits)] if activations is inputs[1] else None
+            errors.insert(0, np.dot(errors[0], layer.weights.T, room))
             clipping.keep_active(errors[0], activations)
         return errors
 

@@ -1,8 +1,16 @@
 """A training step's products with its sparse inputs, in float32."""
 
+import numpy as np
+
 from cohortveil.arrays import FloatArray
 from cohortveil.kernels import kernel
 from cohortveil.learn.features.design import Entries
+
+
+def aligned_zeros(rows: int, columns: int = 1) -> FloatArray:
+    """They start on a cache line, since a vector that straddles two takes twice as long."""
+    room = np.zeros(rows * columns + 16, np.float32)
+    return room[-room.ctypes.data // 4 % 16 :][: rows * columns].reshape(rows, columns)
 
 
 @kernel(fastmath={"contract"})
