@@ -215,7 +215,8 @@ def test_weights_match_opacus_with_the_noise_off(hidden, tuning):
         optimizer.step()
     plan.descend(learner, tuning, Randomness(5))
     assert abs(learner.parameters - before).max() > 0.1
-    np.testing.assert_allclose(learner.parameters, flat(module), rtol=1.3e-6, atol=1e-5)
+    rounding = 1e-4 if tuning.optimizer == "adam" else 1e-5  # Adam magnifies tiny gradients
+    np.testing.assert_allclose(learner.parameters, flat(module), rtol=1.3e-6, atol=rounding)
 
 
 @pytest.mark.parametrize("clip", [None, 0.5])
