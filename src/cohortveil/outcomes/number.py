@@ -123,13 +123,10 @@ class Number(Task):
             known, (0.25, 0.5, 0.75), weights=weights, method="inverted_cdf"
         ).tolist()
         read._quartiles = low, middle, min(high, float(known[known < known.max()].max()))
-        knots = np.quantile(
-            known, scipy.special.ndtr(_SCORES), weights=weights, method="inverted_cdf"
-        )
+        ranks = scipy.special.ndtr(_SCORES)
+        knots = np.quantile(known, ranks, weights=weights, method="inverted_cdf")
         knots, places = np.unique(knots, return_inverse=True)
-        scores = scipy.special.ndtri(
-            np.bincount(places, scipy.special.ndtr(_SCORES)) / np.bincount(places)
-        )
+        scores = scipy.special.ndtri(np.bincount(places, ranks) / np.bincount(places))
         if len(knots) < 2:
             knots, scores = np.array([known.min(), known.max()]), np.array([-1.0, 1.0])
         read._knots, read._scores = tuple(knots), tuple(scores)
